@@ -1,0 +1,5 @@
+//! Spreads messages over lanes by their measured rates.
+
+mod time;
+
+pub use time::Time;
