@@ -1,0 +1,183 @@
+//! What is known of one lane: its rate, its round trip and its backlog.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// The far end should confirm promptly once this many bytes await it. Rates are measured only
+/// while such a confirmation is due, so smaller ones may be put off.
+pub const PROMPT_BYTES: u64 = 4 << 10;
+
+/// Below this, a chunk costs more in overhead than it gains.
+pub(crate) const MIN_CHUNK: u64 = 8 << 10;
+/// With this much unconfirmed, even tiny messages are waiting on the wire.
+pub(crate) const BACKED_UP: u64 = 32 << 10;
+
+/// Bytes a second, for a lane that names no rate.
+const GUESSED_RATE: f64 = 1.25e9;
+const MIN_RATE: f64 = 1e3;
+/// What a lane may have in flight before it has shown any rate.
+const FIRST_WINDOW: f64 = (64 << 10) as f64;
+const MAX_WINDOW: f64 = (16 << 20) as f64;
+/// Seconds of a lane's time that a chunk should take.
+const CHUNK_TIME: f64 = 0.5e-3;
+/// Seconds of traffic, and of idleness, over which old samples fade.
+const BUSY_MEMORY: f64 = 20e-3;
+const IDLE_MEMORY: f64 = 100e-3;
+
+/// The scheduler's estimates for one lane.
+#[derive(Clone, Debug)]
+pub struct Gauge {
+    rate: f64,
+    /// `1 / rate`, kept so that choosing a lane needs no division.
+    pace: f64,
+    /// Fading sums, whose ratio is the rate.
+    sampled_bytes: f64,
+    sampled_time: f64,
+    round_trip: Option<f64>,
+    backlog: u64,
+    max_chunk: u64,
+    /// Whether the lane holds enough for its confirmations to show its rate.
+    loaded: bool,
+    /// The start of the sample in progress, or the end of the last one.
+    mark: Time,
+    /// When, on the scheduler's work clock, a lane that is being passed over is tried again.
+    pub(crate) trial_at: f64,
+}
+
+impl Gauge {
+    pub(crate) fn new(nominal_rate: Option<f64>, max_chunk: u64) -> Gauge {
+        let rate = nominal_rate
+            .filter(|rate| rate.is_finite())
+            .unwrap_or(GUESSED_RATE)
+            .max(MIN_RATE);
+        Gauge {
+            rate,
+            pace: rate.recip(),
+            sampled_bytes: 0.0,
+            sampled_time: 0.0,
+            round_trip: None,
+            backlog: 0,
+            max_chunk: max_chunk.max(1),
+            loaded: false,
+            mark: Time::ZERO,
+            trial_at: 0.0,
+        }
+    }
+
+    /// Bytes a second: measured, or the nominal rate until there is a measurement.
+    #[inline]
+    pub fn rate(&self) -> f64 {
+        self.rate
+    }
+
+    /// Whether [`rate`](Self::rate) comes from traffic.
+    #[inline]
+    pub fn is_measured(&self) -> bool {
+        self.sampled_time > 0.0
+    }
+
+    /// Bytes sent and not yet confirmed.
+    #[inline]
+    pub fn backlog(&self) -> u64 {
+        self.backlog
+    }
+
+    /// How long the confirmation of `bytes` should take on an otherwise empty lane.
+    pub fn time_for(&self, bytes: u64) -> Duration {
+        Duration::from_nanos(((self.latency() + bytes as f64 * self.pace) * 1e9) as u64)
+    }
+
+    #[inline]
+    pub(crate) fn pace(&self) -> f64 {
+        self.pace
+    }
+
+    #[inline]
+    fn latency(&self) -> f64 {
+        self.round_trip.unwrap_or(0.0)
+    }
+
+    /// Seconds until a byte that is queued now arrives.
+    #[inline]
+    pub(crate) fn delay(&self, now: Time) -> f64 {
+        // Part of the oldest chunk has left, but a stalled lane must not come to look empty.
+        let under_way = now
+            .seconds_since(self.mark)
+            .min(self.pace * self.chunk_at_rate());
+        let queue = self.backlog as f64 * self.pace - under_way;
+        queue.max(self.latency()) - self.latency() / 2.0
+    }
+
+    /// The bytes that may be in flight: `horizon` seconds' worth, and little more than was shown.
+    #[inline]
+    pub(crate) fn window(&self, horizon: f64) -> f64 {
+        let by_time = self.rate * (horizon + 2.0 * self.latency());
+        by_time
+            .min(FIRST_WINDOW + self.sampled_bytes)
+            .clamp(2.0 * MIN_CHUNK as f64, MAX_WINDOW)
+    }
+
+    #[inline]
+    fn chunk_at_rate(&self) -> f64 {
+        (self.rate * CHUNK_TIME).max(2.0 * MIN_CHUNK as f64)
+    }
+
+    /// The most that one chunk should hold.
+    #[inline]
+    pub(crate) fn chunk_limit(&self) -> u64 {
+        let shown = (FIRST_WINDOW + self.sampled_bytes) / 2.0;
+        (self.chunk_at_rate().min(shown) as u64).min(self.max_chunk)
+    }
+
+    #[inline]
+    pub(crate) fn max_chunk(&self) -> u64 {
+        self.max_chunk
+    }
+
+    #[inline]
+    pub(crate) fn sent(&mut self, now: Time, bytes: u64) {
+        self.backlog = self.backlog.saturating_add(bytes);
+        if self.loaded || (bytes < PROMPT_BYTES && self.backlog < BACKED_UP) {
+            return;
+        }
+        let idle = now.seconds_since(self.mark);
+        if idle > 1e-3 {
+            // Never quite zero: a lane that was measured stays so.
+            self.fade((-idle / IDLE_MEMORY).exp().max(1e-6));
+        }
+        self.loaded = true;
+        self.mark = now;
+    }
+
+    #[inline]
+    pub(crate) fn delivered(&mut self, now: Time, bytes: u64) {
+        self.backlog = self.backlog.saturating_sub(bytes);
+        if !self.loaded {
+            return;
+        }
+        let elapsed = now.seconds_since(self.mark);
+        let memory = BUSY_MEMORY + 4.0 * self.latency();
+        self.fade(memory / (memory + elapsed));
+        self.sampled_bytes += bytes as f64;
+        self.sampled_time += elapsed;
+        self.mark = now;
+        self.loaded = self.backlog >= PROMPT_BYTES;
+        if self.sampled_time > 0.0 && self.sampled_bytes >= PROMPT_BYTES as f64 {
+            self.rate = (self.sampled_bytes / self.sampled_time).max(MIN_RATE);
+            self.pace = self.rate.recip();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn timed(&mut self, round_trip: Duration) {
+        let seconds = round_trip.as_secs_f64();
+        self.round_trip = Some(self.round_trip.map_or(seconds, |least| least.min(seconds)));
+    }
+
+    #[inline]
+    fn fade(&mut self, factor: f64) {
+        self.sampled_bytes *= factor;
+        self.sampled_time *= factor;
+    }
+}
