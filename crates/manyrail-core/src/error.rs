@@ -1,0 +1,54 @@
+//! Why an operation failed, shaped by what the caller can do next.
+
+use std::sync::Arc;
+
+/// Why an operation was refused, or ended badly.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The peer cannot be reached any more. Every later operation with it fails the same way.
+    #[error("{0}")]
+    PeerLost(Arc<PeerLost>),
+    /// The message was longer than the buffer, which holds its first bytes.
+    #[error("a message of {sent} bytes did not fit a buffer of {kept}")]
+    Truncated {
+        /// The length of the message.
+        sent: usize,
+        /// The length of the buffer.
+        kept: usize,
+    },
+    /// The operation was cancelled, or its endpoint was closed.
+    #[error("the operation was cancelled")]
+    Cancelled,
+    /// The peer refused a read or write: the key is wrong or closed, or the region does not allow it.
+    #[error("the peer has no region that allows this access")]
+    AccessDenied,
+    /// Try again when some operations have finished.
+    #[error("{0} operations already wait for this peer; it must receive some before more are sent")]
+    TooManyPending(usize),
+    /// Another region has that key.
+    #[error("the key {0:#x} is in use")]
+    KeyInUse(u64),
+    /// A rail could not register the memory.
+    #[error("memory could not be registered: {0}")]
+    Registration(String),
+    /// The bytes or text are no endpoint's address.
+    #[error("not a manyrail address: {0}")]
+    BadAddress(&'static str),
+    /// The call was wrong in itself.
+    #[error("invalid argument: {0}")]
+    InvalidArgument(&'static str),
+}
+
+/// Which peer was lost, and why.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("lost peer {peer}: {cause}")]
+#[non_exhaustive]
+pub struct PeerLost {
+    /// The peer's host and contact port.
+    pub peer: String,
+    /// The last thing that went wrong.
+    pub cause: String,
+    /// Whether the peer closed its endpoint in good order.
+    pub closed: bool,
+}

@@ -1,0 +1,23 @@
+//! The [`Rail`] trait, which transports implement, and the protocol engine that drives it.
+//!
+//! The engine makes no system call and reads no clock: rails do its I/O, and its caller tells it the
+//! time. So it runs unchanged over sockets, verbs and a simulated network. Programs use it through
+//! the `manyrail` crate.
+
+mod address;
+mod error;
+mod memory;
+mod operation;
+mod rail;
+
+pub use address::Address;
+pub use error::{Error, PeerLost};
+pub use manyrail_stripe::Time;
+pub use memory::{Buffer, Payload, Span};
+pub use operation::{
+    Access, ClaimId, Completion, Envelope, Event, Filter, Message, PeerId, ReceiveId, Remote, Until,
+};
+pub use rail::{
+    Events, LaneId, MAX_HEADER, MAX_PAYLOAD, MIN_PAYLOAD, Place, Purpose, Rail, RailError,
+    RailInfo, Reach, Read, Registration, RemoteReads,
+};

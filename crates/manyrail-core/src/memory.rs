@@ -1,0 +1,291 @@
+//! Users' memory as the engine holds it, and as rails borrow it.
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+
+/// An address range that the engine has lent to a rail.
+///
+/// A span is only a name for memory. The rail may touch it until its lane is closed or the memory
+/// is recalled, and no longer than the frame, read or registration that it came with needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a span is an address and a length. Every use of the memory is unsafe in its own right.
+unsafe impl Send for Span {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Span {}
+
+impl Span {
+    /// Names `len` bytes at `start`.
+    ///
+    /// # Safety
+    /// Rails trust a span. The memory must be valid for as long as whoever is given it may use it.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Span {
+        Span::at(start, len)
+    }
+
+    #[inline]
+    fn at(start: *mut u8, len: usize) -> Span {
+        Span { start, len }
+    }
+
+    /// The first byte's address.
+    #[inline]
+    pub fn as_ptr(self) -> *mut u8 {
+        self.start
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The span less its first `count` bytes, or as many as it has.
+    #[inline]
+    #[must_use]
+    pub fn skip(self, count: usize) -> Span {
+        let count = count.min(self.len);
+        Span::at(self.start.wrapping_add(count), self.len - count)
+    }
+
+    /// The first `count` bytes, or as many as there are.
+    #[inline]
+    #[must_use]
+    pub fn take(self, count: usize) -> Span {
+        Span::at(self.start, count.min(self.len))
+    }
+
+    /// Whether the two share a byte.
+    #[inline]
+    pub fn overlaps(self, other: Span) -> bool {
+        self.start.max(other.start) < self.end().min(other.end())
+    }
+
+    /// Whether all of `other` lies within this span.
+    #[inline]
+    pub fn contains(self, other: Span) -> bool {
+        self.start <= other.start && other.end() <= self.end()
+    }
+
+    #[inline]
+    fn end(self) -> *mut u8 {
+        self.start.wrapping_add(self.len)
+    }
+}
+
+/// The payload of a frame that is being sent. It reads as a byte slice for the length of the call.
+#[derive(Clone, Copy, Debug)]
+pub struct Payload<'a> {
+    bytes: &'a [u8],
+    lent: bool,
+}
+
+impl<'a> Payload<'a> {
+    /// A payload that a rail may keep reading, as the engine gives for bulk data. For tests of rails.
+    ///
+    /// # Safety
+    /// The bytes must stay valid and unchanged until the frame has arrived, its lane is closed, or
+    /// they are recalled.
+    pub unsafe fn lending(bytes: &'a [u8]) -> Payload<'a> {
+        Payload { bytes, lent: true }
+    }
+
+    /// The same bytes, if the rail may go on reading them after the call in place of copying them.
+    /// A rail that does so must implement [`Rail::recall`](crate::Rail::recall).
+    #[inline]
+    pub fn lent(&self) -> Option<Span> {
+        self.lent
+            .then(|| Span::at(self.bytes.as_ptr().cast_mut(), self.bytes.len()))
+    }
+}
+
+impl<'a> From<&'a [u8]> for Payload<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Payload<'a> {
+        Payload { bytes, lent: false }
+    }
+}
+
+impl Deref for Payload<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.bytes
+    }
+}
+
+/// The memory of one operation. The engine keeps it until the operation's completion.
+#[derive(Debug)]
+pub struct Buffer {
+    spans: Spans,
+    owner: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug)]
+enum Spans {
+    One(Span),
+    Many(Box<[Span]>),
+}
+
+impl Default for Buffer {
+    #[inline]
+    fn default() -> Buffer {
+        Buffer {
+            spans: Spans::One(Span::at(std::ptr::dangling_mut(), 0)),
+            owner: None,
+        }
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    #[inline]
+    fn from(mut bytes: Vec<u8>) -> Buffer {
+        let span = Span::at(bytes.as_mut_ptr(), bytes.len());
+        Buffer {
+            spans: Spans::One(span),
+            owner: Some(bytes),
+        }
+    }
+}
+
+impl Buffer {
+    /// A buffer that is the given spans, one after another.
+    ///
+    /// # Safety
+    /// Until the buffer is dropped, by the engine or with its completion, the memory must stay
+    /// valid for what the operation does to it. Nobody else may write it, or read what is received.
+    #[inline]
+    pub unsafe fn from_spans(spans: &[Span]) -> Buffer {
+        let spans = match spans {
+            [one] => Spans::One(*one),
+            many => Spans::Many(many.into()),
+        };
+        Buffer { spans, owner: None }
+    }
+
+    /// The vector that the buffer was made from, if it was.
+    #[inline]
+    pub fn into_vec(self) -> Option<Vec<u8>> {
+        self.owner
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.spans {
+            Spans::One(span) => span.len,
+            Spans::Many(spans) => spans
+                .iter()
+                .fold(0, |len, span| len.saturating_add(span.len)),
+        }
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where the bytes are.
+    #[inline]
+    pub fn spans(&self) -> &[Span] {
+        match &self.spans {
+            Spans::One(span) => std::slice::from_ref(span),
+            Spans::Many(spans) => spans,
+        }
+    }
+
+    /// The non-empty spans that make up `len` bytes from `offset`, as far as the buffer reaches.
+    #[inline]
+    fn parts(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Span> {
+        self.spans().iter().filter_map(move |span| {
+            let part = span.skip(offset).take(len);
+            offset = offset.saturating_sub(span.len);
+            len -= part.len;
+            (part.len > 0).then_some(part)
+        })
+    }
+
+    /// The bytes from `offset`, if `len` of them lie in one piece.
+    #[inline]
+    pub(crate) fn contiguous(&self, offset: usize, len: usize) -> Option<Span> {
+        self.parts(offset, len)
+            .next()
+            .filter(|part| part.len == len)
+    }
+
+    /// A second buffer over some of the same memory.
+    ///
+    /// The engine keeps `self` for as long as any view of it: see `Loan`.
+    pub(crate) fn view(&self, offset: usize, len: usize) -> Buffer {
+        let spans = match self.contiguous(offset, len) {
+            Some(span) => Spans::One(span),
+            None => Spans::Many(self.parts(offset, len).collect()),
+        };
+        Buffer { spans, owner: None }
+    }
+
+    /// Up to `len` bytes from `offset`, as far as they lie in one piece, to lend to a rail.
+    #[inline]
+    pub(crate) fn lend(&self, offset: usize, len: usize) -> Payload<'_> {
+        let bytes = self.parts(offset, len).next().map_or(&[][..], |part| {
+            // SAFETY: the part is not empty, and lies in memory that is valid while `self` lives.
+            unsafe { std::slice::from_raw_parts(part.start, part.len) }
+        });
+        Payload { bytes, lent: true }
+    }
+
+    /// Copies the buffer's first bytes into `out`.
+    #[inline]
+    pub(crate) fn read(&self, mut out: &mut [u8]) {
+        for part in self.parts(0, out.len()) {
+            let (now, later) = out.split_at_mut(part.len);
+            // SAFETY: the part is valid while `self` lives, and `now` is just as long.
+            unsafe { std::ptr::copy(part.start, now.as_mut_ptr(), part.len) };
+            out = later;
+        }
+    }
+
+    /// Copies `bytes` in at `offset`, as far as they fit.
+    #[inline]
+    pub(crate) fn write(&self, offset: usize, mut bytes: &[u8]) {
+        for part in self.parts(offset, bytes.len()) {
+            // SAFETY: the part is valid for receiving while `self` lives, and no longer than `bytes`.
+            unsafe { std::ptr::copy(bytes.as_ptr(), part.start, part.len) };
+            bytes = &bytes[part.len..];
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_and_reads_cross_spans_and_stop_at_the_end() {
+        let mut memory = [0u8; 8];
+        let all = Span::at(memory.as_mut_ptr(), 8);
+        // SAFETY: `memory` outlives the buffer, and is not touched meanwhile.
+        let buffer = unsafe { Buffer::from_spans(&[all.take(2), all.take(0), all.skip(5)]) };
+        buffer.write(1, &[1, 2, 3, 4, 5, 6]);
+        let mut out = [9; 6];
+        buffer.read(&mut out);
+        assert_eq!(out, [0, 1, 2, 3, 4, 9]);
+        assert_eq!(*buffer.lend(1, 3), [1]);
+        assert_eq!(buffer.contiguous(1, 2), None);
+        assert_eq!(*buffer.view(3, 9).lend(0, 9), [3, 4]);
+        assert_eq!(memory, [0, 1, 0, 0, 0, 2, 3, 4]);
+    }
+}

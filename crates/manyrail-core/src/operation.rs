@@ -1,0 +1,233 @@
+//! What users ask of the engine, and what it answers.
+
+use crate::{Buffer, Error};
+
+/// Names a peer within one endpoint. Peers are numbered from zero, and keep their number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub(crate) u32);
+
+impl PeerId {
+    /// The peer's number, for tables of the caller's own.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// When a send completes. Its buffer is free by then, whichever is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Until {
+    /// A small message at once, having been copied; a large one when it has been received.
+    #[default]
+    Reusable,
+    /// Not before the peer's endpoint has the message, though perhaps no receive for it.
+    Arrived,
+    /// Not before a receive has taken the message.
+    Matched,
+}
+
+/// All of a send but its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub(crate) to: PeerId,
+    pub(crate) tag: Option<u64>,
+    pub(crate) data: Option<u64>,
+    pub(crate) until: Until,
+}
+
+impl Envelope {
+    /// An untagged message. Only untagged receives match it.
+    #[inline]
+    pub fn to(peer: PeerId) -> Envelope {
+        Envelope {
+            to: peer,
+            tag: None,
+            data: None,
+            until: Until::Reusable,
+        }
+    }
+
+    /// Makes it a tagged message.
+    #[inline]
+    #[must_use]
+    pub fn tag(self, tag: u64) -> Envelope {
+        Envelope {
+            tag: Some(tag),
+            ..self
+        }
+    }
+
+    /// Adds eight bytes that the receiver finds in [`Message::data`].
+    #[inline]
+    #[must_use]
+    pub fn data(self, data: u64) -> Envelope {
+        Envelope {
+            data: Some(data),
+            ..self
+        }
+    }
+
+    /// Says when the send completes.
+    #[inline]
+    #[must_use]
+    pub fn until(self, until: Until) -> Envelope {
+        Envelope { until, ..self }
+    }
+}
+
+impl From<PeerId> for Envelope {
+    #[inline]
+    fn from(peer: PeerId) -> Envelope {
+        Envelope::to(peer)
+    }
+}
+
+/// Which messages a receive takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    pub(crate) source: Option<PeerId>,
+    pub(crate) tag: Option<u64>,
+    pub(crate) ignore: u64,
+    pub(crate) outlives_close: bool,
+}
+
+impl Filter {
+    /// Untagged messages, from anyone.
+    #[inline]
+    pub fn untagged() -> Filter {
+        Filter {
+            source: None,
+            tag: None,
+            ignore: 0,
+            outlives_close: false,
+        }
+    }
+
+    /// Messages with this tag, from anyone.
+    #[inline]
+    pub fn tag(tag: u64) -> Filter {
+        Filter {
+            tag: Some(tag),
+            ..Filter::untagged()
+        }
+    }
+
+    /// Tagged messages, whatever the tag, from anyone.
+    #[inline]
+    pub fn any_tag() -> Filter {
+        Filter::tag(0).ignoring(u64::MAX)
+    }
+
+    /// Leaves these bits of the tag out of the comparison.
+    #[inline]
+    #[must_use]
+    pub fn ignoring(self, bits: u64) -> Filter {
+        Filter {
+            ignore: bits,
+            ..self
+        }
+    }
+
+    /// Takes messages from this peer only. The receive fails if the peer is lost or closes.
+    #[inline]
+    #[must_use]
+    pub fn from(self, peer: PeerId) -> Filter {
+        Filter {
+            source: Some(peer),
+            ..self
+        }
+    }
+
+    /// Leaves the receive posted when its peer closes in good order. MPI programs may cancel a
+    /// receive long after its source has finished.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn outliving_close(self) -> Filter {
+        Filter {
+            outlives_close: true,
+            ..self
+        }
+    }
+}
+
+/// All of a message but its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who sent it.
+    pub source: PeerId,
+    /// Its tag, or zero if it has none.
+    pub tag: u64,
+    /// What the sender gave to [`Envelope::data`].
+    pub data: Option<u64>,
+    /// Its length as sent.
+    pub len: usize,
+}
+
+/// A place in a region that a peer has exposed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// Whose region it is.
+    pub peer: PeerId,
+    /// The region's key.
+    pub key: u64,
+    /// Bytes from the start of the region.
+    pub offset: u64,
+}
+
+/// What peers may do to a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Read only.
+    Read,
+    /// Write only.
+    Write,
+    /// Both.
+    ReadWrite,
+}
+
+slotmap::new_key_type! {
+    /// Names a posted receive, to cancel it.
+    #[doc(hidden)]
+    pub struct ReceiveId;
+    /// Names a message that was set aside for a later receive.
+    #[doc(hidden)]
+    pub struct ClaimId;
+}
+
+/// The end of an operation, or news of a peer's access to a region.
+#[doc(hidden)]
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// What the operation was given, or for an access, the region's key.
+    pub token: u64,
+    /// What happened.
+    pub event: Event,
+    /// Why it failed, if it did.
+    pub error: Option<Error>,
+    /// The operation's memory, handed back. For a piece of a shared buffer, a view of that piece.
+    pub buffer: Buffer,
+}
+
+/// What a [`Completion`] tells of.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A send, read or write ended, or a receive ended with no message.
+    Ended,
+    /// A receive ended with a message.
+    Received(Message),
+    /// A message ended in part of a shared buffer. The token is used again.
+    ReceivedPiece(Message),
+    /// A shared buffer is done with, after all of its pieces. With an error, it was cancelled or its
+    /// peer was lost. When a piece is what frees the buffer, this comes directly after it.
+    Released,
+    /// A peer wrote to a region. The tag is unused.
+    RegionWritten(Message),
+    /// A peer read from a region. The tag and the data are unused.
+    RegionRead(Message),
+}
