@@ -1,0 +1,81 @@
+//! What a plan says of each port.
+
+use ipnet::IpNet;
+
+use crate::{Class, CpuSet, Kind, Rate, VerbsSettings};
+
+/// A port to open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlannedRail {
+    /// Unique in the plan: the port's name, or `eth0@10.0.0.2` where an interface gives several rails.
+    pub name: String,
+    /// The name of its [`Port`](crate::Port).
+    pub port: String,
+    /// What kind of network it is on.
+    pub class: Class,
+    /// Why it was taken.
+    pub why: String,
+    /// Its wire, as in [`Port::physical`](crate::Port::physical).
+    pub physical: String,
+    /// The OS id of its socket, if known.
+    pub socket: Option<u32>,
+    /// The CPUs that it is near, if known.
+    pub cpus: Option<CpuSet>,
+    /// Its nominal rate, if known. Only a first guess at what it will carry.
+    pub rate: Option<Rate>,
+    /// What to open.
+    pub target: Target,
+}
+
+impl PlannedRail {
+    /// How the rail is opened.
+    pub fn kind(&self) -> Kind {
+        self.class.kind()
+    }
+}
+
+/// What a transport needs to open a rail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// An IP interface.
+    Ip(IpTarget),
+    /// A port of an RDMA device.
+    Rdma(RdmaTarget),
+}
+
+/// An IP rail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IpTarget {
+    /// The interface to bind to.
+    pub interface: String,
+    /// The address that was named, or those in the subnet that was, or else all of the interface's:
+    /// IPv4, then global IPv6, then link-local. Empty only in a plan for a capture.
+    pub addresses: Vec<IpNet>,
+    /// The TCP port that was named with the address.
+    pub tcp_port: Option<u16>,
+}
+
+/// An RDMA rail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RdmaTarget {
+    /// The verbs device, such as `mlx5_0`.
+    pub device: String,
+    /// The port of that device, from 1.
+    pub port: u8,
+    /// The policy's settings for this port.
+    pub verbs: VerbsSettings,
+}
+
+/// A port that the plan leaves alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The port's name.
+    pub name: String,
+    /// The rule that removed it.
+    pub why: String,
+}

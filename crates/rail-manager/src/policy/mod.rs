@@ -1,0 +1,195 @@
+//! What the user asked for, gathered from a file, the environment and the caller.
+
+mod environment;
+mod file;
+mod selector;
+mod transport;
+mod value;
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::str::FromStr;
+
+pub use environment::VARIABLES;
+pub(crate) use selector::{Item, Selector};
+pub use transport::{SizeRule, Spread, Transport, VerbsSettings};
+
+use crate::{Class, CpuSet, Error, Rate, ValueError, Warning, text};
+
+/// Which rails to choose, and how a transport should use them.
+///
+/// A setter wins over the environment, which wins over the file, which wins over the defaults.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub(crate) include: Vec<Item>,
+    pub(crate) exclude: Vec<Item>,
+    pub(crate) locality: Locality,
+    pub(crate) max: Option<(NonZeroUsize, Origin)>,
+    pub(crate) ports: Vec<PortOverride>,
+    pub(crate) buses: Vec<BusLocality>,
+    pub(crate) failed_classes: Vec<(Class, String)>,
+    pub(crate) warnings: Vec<Warning>,
+    transport: Transport,
+}
+
+/// How far from its CPUs a process reaches for rails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Locality {
+    /// The ports of its own sockets; with none there, those of unknown place, then the nearest.
+    #[default]
+    Local,
+    /// The smallest set of ports with the highest ceiling, nearest first.
+    Any,
+}
+
+impl FromStr for Locality {
+    type Err = ValueError;
+
+    fn from_str(word: &str) -> Result<Self, ValueError> {
+        text::keyword(
+            "locality",
+            word,
+            &[("local", Self::Local), ("any", Self::Any)],
+        )
+    }
+}
+
+/// Where a setting was made.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub(crate) layer: Layer,
+    pub(crate) place: String,
+}
+
+/// The sources of settings, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Layer {
+    File,
+    HostSection,
+    Environment,
+    Caller,
+}
+
+/// One `[port.NAME]` section.
+#[derive(Clone, Debug)]
+pub(crate) struct PortOverride {
+    pub(crate) item: Item,
+    pub(crate) cpus: Option<CpuSet>,
+    pub(crate) wire: Option<String>,
+    pub(crate) rate: Option<Rate>,
+    pub(crate) verbs: VerbsSettings,
+}
+
+/// The CPUs near a PCI bus, from one of hwloc's variables.
+#[derive(Clone, Debug)]
+pub(crate) struct BusLocality {
+    pub(crate) domain: u32,
+    pub(crate) bus: u8,
+    pub(crate) cpus: CpuSet,
+}
+
+impl Policy {
+    /// The policy of this process: the file in `MANYRAIL_POLICY`, then the [`VARIABLES`].
+    pub fn from_env() -> Result<Self, Error> {
+        Self::load(None, None, std::env::vars_os())
+    }
+
+    /// The policy in a TOML file, with this host's sections. The environment is not read.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load(Some(path.as_ref()), None, [])
+    }
+
+    /// The policy in TOML text, with this host's sections. The environment is not read.
+    pub fn from_toml(text: &str) -> Result<Self, Error> {
+        file::parse(text, "policy", &this_host())
+    }
+
+    /// [`from_env`](Self::from_env) with its inputs spelt out: a `file` to read in place of the one
+    /// in `MANYRAIL_POLICY`, a `host` whose sections apply in place of this one's, and the variables.
+    pub fn load(
+        file: Option<&Path>,
+        host: Option<&str>,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, Error> {
+        let environment = environment::Environment::new(variables);
+        let mut policy = match file.or(environment.policy_file()) {
+            Some(path) => file::parse(
+                &text::read_file(path, file::MAX_SIZE)?,
+                &path.display().to_string(),
+                &host.map_or_else(this_host, String::from),
+            )?,
+            None => Self::default(),
+        };
+        environment.apply(&mut policy)?;
+        Ok(policy)
+    }
+
+    /// Chooses rails by a list written as in `MANYRAIL_RAILS`.
+    pub fn set_rails(&mut self, list: &str) -> Result<(), Error> {
+        self.add_list(
+            list,
+            &Origin {
+                layer: Layer::Caller,
+                place: "the rail list".into(),
+            },
+        )
+    }
+
+    /// Sets how far the process reaches for rails.
+    pub fn set_locality(&mut self, locality: Locality) {
+        self.locality = locality;
+    }
+
+    /// Caps the number of rails.
+    pub fn set_max_rails(&mut self, max: NonZeroUsize) {
+        self.max = Some((
+            max,
+            Origin {
+                layer: Layer::Caller,
+                place: "the caller".into(),
+            },
+        ));
+    }
+
+    /// Rules out a class of which no rail would open, so that the next plan takes the next class
+    /// and warns, quoting `cause`.
+    pub fn skip_class(&mut self, class: Class, cause: impl Into<String>) {
+        self.failed_classes.push((class, cause.into()));
+    }
+
+    /// The settings for whoever opens the rails.
+    pub fn transport(&self) -> &Transport {
+        &self.transport
+    }
+
+    /// The same settings, to change.
+    pub fn transport_mut(&mut self) -> &mut Transport {
+        &mut self.transport
+    }
+
+    /// Settings that were ignored. [`Plan::warnings`](crate::Plan::warnings) repeats them.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    /// A list's ports replace those of weaker sources, and its exclusions join theirs.
+    fn add_list(&mut self, list: &str, origin: &Origin) -> Result<(), Error> {
+        let (include, exclude) = selector::parse_list(list, origin)?;
+        if !include.is_empty() {
+            self.include = include;
+        }
+        self.exclude
+            .retain(|item| item.origin.layer != origin.layer);
+        self.exclude.extend(exclude);
+        Ok(())
+    }
+}
+
+fn this_host() -> String {
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,238 @@
+//! A port, and the evidence that discovery gathers about it.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::pci::Function;
+use crate::{CpuSet, Rate};
+
+/// What the OS shows: one port of an RDMA device, or an IP interface.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Port {
+    /// `mlx5_0:1` or `eth0`.
+    pub name: String,
+    /// What kind of network it is on.
+    pub class: Class,
+    /// Whether it can carry traffic.
+    pub state: State,
+    /// The wire. Equal for ports that are views of one wire, and otherwise only a label.
+    pub physical: String,
+    /// The OS id of its socket, if known.
+    pub socket: Option<u32>,
+    /// The OS id of its NUMA node, if known.
+    pub numa: Option<u32>,
+    /// The CPUs that it is near, if known.
+    pub cpus: Option<CpuSet>,
+    /// The wire's nominal rate, if known.
+    pub rate: Option<Rate>,
+    /// The PCIe link that it sits behind, if any.
+    pub link: Option<PcieLink>,
+    /// An interface's addresses: IPv4, then global IPv6, then link-local. A capture has none.
+    pub addresses: Vec<IpNet>,
+    /// For an IPoIB or RoCE interface, the name of its RDMA port.
+    pub rdma_port: Option<String>,
+    pub(crate) function: Option<Function>,
+    pub(crate) detail: Detail,
+    /// Why it cannot be opened from here, though it is not down.
+    pub(crate) obstacle: Option<String>,
+}
+
+/// How a port is opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Through verbs.
+    Rdma,
+    /// Through sockets.
+    Ip,
+}
+
+/// The kinds of network, best first. A plan keeps to one, unless its ports were named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Class {
+    /// RDMA over InfiniBand or Omni-Path.
+    InfiniBand,
+    /// RoCE, iWARP, EFA and the like.
+    OtherRdma,
+    /// An IP interface.
+    Ip,
+    /// The loopback interface.
+    Loopback,
+}
+
+/// Whether a port can carry traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// It can.
+    Active,
+    /// It cannot.
+    Down,
+    /// The source does not say. Such a port is planned like an active one.
+    Unknown,
+}
+
+/// The PCIe link between an adapter and the host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PcieLink {
+    /// The adapter's `domain:bus:device`. Equal for ports that share the link.
+    pub name: String,
+    /// What it carries each way, if known.
+    pub rate: Option<Rate>,
+    /// What the adapter could carry in a slot that matched it, if known.
+    pub best_rate: Option<Rate>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Detail {
+    Rdma(Rdma),
+    Interface(Interface),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rdma {
+    pub(crate) device: String,
+    pub(crate) number: u8,
+    pub(crate) multi_port: bool,
+    pub(crate) sys_image_guid: Option<u64>,
+    pub(crate) gids: Vec<Ipv6Addr>,
+    /// The interface that a RoCE port says it runs on.
+    pub(crate) netdev: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Interface {
+    pub(crate) role: Role,
+    /// Its place among the ports of its PCI function, from 0.
+    pub(crate) dev_port: u8,
+    pub(crate) phys_port_name: Option<String>,
+    /// The bond or bridge that it is a member of.
+    pub(crate) master: Option<String>,
+    /// The interfaces that it is stacked on.
+    pub(crate) lowers: Vec<String>,
+    /// Whether it, or one beneath it, is a device.
+    pub(crate) on_hardware: bool,
+    /// An IPoIB interface's partition, where that is not the default one.
+    pub(crate) pkey: Option<u16>,
+    pub(crate) infiniband: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    #[default]
+    Plain,
+    Bond,
+    Bridge,
+    Tunnel,
+    /// A routing domain. Its members stay interfaces in their own right.
+    Vrf,
+}
+
+impl Port {
+    pub(crate) fn new(name: String, class: Class, detail: Detail) -> Self {
+        Self {
+            physical: name.clone(),
+            name,
+            class,
+            state: State::Unknown,
+            socket: None,
+            numa: None,
+            cpus: None,
+            rate: None,
+            link: None,
+            addresses: Vec::new(),
+            rdma_port: None,
+            function: None,
+            detail,
+            obstacle: None,
+        }
+    }
+
+    /// How the port is opened.
+    pub fn kind(&self) -> Kind {
+        self.class.kind()
+    }
+
+    pub(crate) fn rdma(&self) -> Option<&Rdma> {
+        match &self.detail {
+            Detail::Rdma(rdma) => Some(rdma),
+            Detail::Interface(_) => None,
+        }
+    }
+
+    pub(crate) fn interface(&self) -> Option<&Interface> {
+        match &self.detail {
+            Detail::Interface(interface) => Some(interface),
+            Detail::Rdma(_) => None,
+        }
+    }
+
+    pub(crate) fn is_virtual_function(&self) -> bool {
+        self.function
+            .as_ref()
+            .is_some_and(|function| function.physfn.is_some())
+    }
+
+    /// A bridge that leads to no wire, as docker0 does.
+    pub(crate) fn is_hollow_bridge(&self) -> bool {
+        self.interface()
+            .is_some_and(|interface| interface.role == Role::Bridge && !interface.on_hardware)
+    }
+
+    pub(crate) fn is_tunnel(&self) -> bool {
+        self.interface()
+            .is_some_and(|interface| interface.role == Role::Tunnel)
+    }
+}
+
+pub(crate) fn is_link_local(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    }
+}
+
+impl Class {
+    /// How ports of this class are opened.
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::InfiniBand | Self::OtherRdma => Kind::Rdma,
+            Self::Ip | Self::Loopback => Kind::Ip,
+        }
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::OtherRdma => "RDMA",
+            Self::Ip => "IP",
+            Self::Loopback => "loopback",
+        })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rdma => "rdma",
+            Self::Ip => "ip",
+        })
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Active => "active",
+            Self::Down => "down",
+            Self::Unknown => "unknown",
+        })
+    }
+}
