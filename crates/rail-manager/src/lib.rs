@@ -17,8 +17,6 @@
 //! The crate needs no C library, opens no port and prints nothing: show [`Plan::warnings`] to your
 //! user.
 
-#![allow(dead_code)] // Until RDMA discovery and locality are in.
-
 mod cpuset;
 mod error;
 mod plan;
@@ -31,7 +29,7 @@ mod units;
 pub use cpuset::CpuSet;
 pub use error::{Error, ValueError, Warning, WarningKind};
 pub use ipnet::IpNet;
-pub use plan::{IpTarget, Plan, PlannedRail, RdmaTarget, Skipped, Target};
+pub use plan::{Ceiling, IpTarget, Plan, PlannedRail, RdmaTarget, Skipped, Target};
 pub use policy::{Locality, Policy, SizeRule, Spread, Transport, VARIABLES, VerbsSettings};
 pub use process::{LocalRank, Process};
 pub use topology::{Class, Kind, PcieLink, Port, Socket, State, Topology};

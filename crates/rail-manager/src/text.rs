@@ -98,3 +98,19 @@ pub(crate) fn natural_key(name: &str) -> Vec<(usize, Vec<u8>)> {
         })
         .collect()
 }
+
+/// A name from outside, with nothing left in it that a terminal would obey or XML refuse.
+pub(crate) fn printable(name: &str) -> String {
+    name.replace(
+        |c: char| c.is_control() || c == '\u{fffe}' || c == '\u{ffff}',
+        "\u{fffd}",
+    )
+}
+
+/// `a`, `a and b`, or `a, b and c`.
+pub(crate) fn listed(names: &[&str]) -> String {
+    match names {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        _ => names.concat(),
+    }
+}

@@ -1,12 +1,25 @@
 //! From a topology, a policy and a process to the rails to open.
 
+mod ceiling;
+mod choose;
+mod explain;
+mod filter;
+mod home;
 mod rail;
+mod request;
 
-use ipnet::IpNet;
+use std::collections::HashSet;
+
+pub use ceiling::Ceiling;
+use ceiling::Network;
 pub use rail::{IpTarget, PlannedRail, RdmaTarget, Skipped, Target};
+use request::Request;
 
-use crate::policy::Selector;
-use crate::{Class, Error, Policy, Port, Process, State, Topology, Warning};
+use crate::policy::Origin;
+use crate::topology::{Match, Nearness};
+use crate::{
+    CpuSet, Error, Kind, LocalRank, Policy, Port, Process, Topology, Warning, WarningKind,
+};
 
 /// The rails that a process should open, with a reason for every port taken or skipped.
 #[derive(Clone, Debug)]
@@ -20,84 +33,250 @@ pub struct Plan {
     pub standby: Vec<PlannedRail>,
     /// Whether the user named rails one by one.
     pub named: bool,
+    /// The most that the rails can carry together.
+    pub ceiling: Ceiling,
     /// What the user should hear once, the policy's own warnings first.
     pub warnings: Vec<Warning>,
 }
 
 impl Plan {
     /// Plans the rails of `process` on `topology`.
-    pub fn new(topology: &Topology, policy: &Policy, _process: &Process) -> Result<Self, Error> {
-        let ports = topology.ports();
-        let rail = |port: &Port, name: String, addresses, tcp_port, why: &str| PlannedRail {
-            name,
-            port: port.name.clone(),
-            class: port.class,
-            why: why.into(),
-            physical: port.physical.clone(),
-            socket: port.socket,
-            cpus: port.cpus.clone(),
-            rate: port.rate,
-            target: Target::Ip(IpTarget {
-                interface: port.name.clone(),
-                addresses,
-                tcp_port,
-            }),
-        };
-        let mut rails = Vec::new();
-        for item in &policy.include {
-            let found = ports.iter().find_map(|port| match &item.selector {
-                Selector::Name(name) if *name == port.name => Some(rail(
-                    port,
-                    name.clone(),
-                    port.addresses.clone(),
-                    None,
-                    "named",
-                )),
-                Selector::Address { ip, tcp_port, .. } => {
-                    let net = port
-                        .addresses
-                        .iter()
-                        .find(|net| net.addr() == *ip || ip.is_loopback() && net.contains(ip))?;
-                    let addresses = vec![IpNet::new(*ip, net.prefix_len()).ok()?];
-                    Some(rail(
-                        port,
-                        format!("{}@{ip}", port.name),
-                        addresses,
-                        *tcp_port,
-                        "named",
-                    ))
-                }
-                _ => None,
-            });
-            rails.push(found.ok_or_else(|| Error::NoSuchPort {
-                place: item.origin.place.clone(),
-                problem: format!("no port is {}", item.text),
-            })?);
+    ///
+    /// Fails if the policy names a port that the machine lacks, or leaves no rail.
+    pub fn new(topology: &Topology, policy: &Policy, process: &Process) -> Result<Self, Error> {
+        let topology = topology.with_policy(policy)?;
+        let mut planner = Planner::new(&topology, policy, process)?;
+        let request = planner.resolve()?;
+        let picks = planner.pick(&request);
+
+        let taken: Vec<usize> = picks.iter().map(|pick| pick.found.port).collect();
+        let ports = planner
+            .ports
+            .iter()
+            .zip(&planner.reasons)
+            .enumerate()
+            .filter(|(index, _)| !taken.contains(index));
+        let skipped = ports
+            .map(|(_, (port, why))| Skipped {
+                name: port.name.clone(),
+                why: why.clone(),
+            })
+            .collect();
+        if picks.is_empty() {
+            return Err(Error::NoRails { skipped });
         }
-        let named = !rails.is_empty();
-        for class in [Class::Ip, Class::Loopback] {
-            if rails.is_empty() {
-                let usable = ports.iter().filter(|port| {
-                    port.class == class && port.state != State::Down && !port.addresses.is_empty()
-                });
-                rails.extend(
-                    usable.map(|port| {
-                        rail(port, port.name.clone(), port.addresses.clone(), None, "up")
-                    }),
-                );
-            }
-        }
-        if rails.is_empty() {
-            return Err(Error::NoRails {
-                skipped: Vec::new(),
-            });
-        }
+        let warnings = std::mem::take(&mut planner.warnings);
+        let all_rdma = taken
+            .iter()
+            .all(|&port| planner.ports[port].kind() == Kind::Rdma);
         Ok(Self {
-            rails,
-            skipped: Vec::new(),
-            standby: Vec::new(),
-            named,
+            rails: planner.rails(&picks),
+            skipped,
+            standby: if all_rdma {
+                planner.standby(&request)
+            } else {
+                Vec::new()
+            },
+            named: !request.named.is_empty(),
+            ceiling: planner.network.ceiling(&taken),
+            warnings,
+        })
+    }
+}
+
+/// One plan in the making. Ports go by their index in the topology.
+struct Planner<'a> {
+    topology: &'a Topology,
+    ports: &'a [Port],
+    policy: &'a Policy,
+    binding: CpuSet,
+    local_rank: Option<LocalRank>,
+    network: Network<'a>,
+    nearness: Vec<Nearness>,
+    /// Whether each port is, or has, an interface in this namespace.
+    has_interface: Vec<bool>,
+    /// Why each port is skipped, should it end up so.
+    reasons: Vec<String>,
+    warnings: Vec<Warning>,
+}
+
+/// A rail in the making.
+#[derive(Clone)]
+struct Pick<'a> {
+    found: Match,
+    named_by: Option<&'a Origin>,
+}
+
+impl<'a> Planner<'a> {
+    fn new(topology: &'a Topology, policy: &'a Policy, process: &Process) -> Result<Self, Error> {
+        let ports = topology.ports();
+        let all = topology.processors.all();
+        let binding = match &process.cpus {
+            Some(cpus) if cpus.intersects(&all) => cpus.clone(),
+            // A live process runs somewhere, whatever a container's sysfs says.
+            Some(cpus) if !all.is_empty() && !topology.is_live() => {
+                return Err(Error::invalid(
+                    "the CPU binding",
+                    format_args!("this machine has CPUs {all}, and none of \"{cpus}\""),
+                ));
+            }
+            _ => all,
+        };
+        let twins: HashSet<&str> = ports
+            .iter()
+            .filter_map(|port| port.rdma_port.as_deref())
+            .collect();
+        Ok(Self {
+            topology,
+            ports,
+            policy,
+            local_rank: process.local_rank,
+            network: Network::new(ports),
+            nearness: ports
+                .iter()
+                .map(|port| topology.processors.nearness(&binding, port))
+                .collect(),
+            binding,
+            has_interface: ports
+                .iter()
+                .map(|port| port.kind() == Kind::Ip || twins.contains(&*port.name))
+                .collect(),
+            reasons: vec![String::new(); ports.len()],
             warnings: policy.warnings.clone(),
         })
     }
+
+    fn warn(&mut self, kind: WarningKind, message: String) {
+        let warning = Warning::new(kind, message);
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// The named ports, then the best of the candidates, within the cap and home first.
+    fn pick(&mut self, request: &Request<'a>) -> Vec<Pick<'a>> {
+        let mut picks: Vec<Pick> = request
+            .named
+            .iter()
+            .map(|(found, origin)| Pick {
+                found: found.clone(),
+                named_by: Some(origin),
+            })
+            .collect();
+        self.warn_of_shared_wires(&picks, |port| {
+            request.exclusion(&Match::whole(port), None).is_none()
+        });
+        picks.sort_by_key(|pick| {
+            (
+                self.ports[pick.found.port].kind(),
+                self.nearness[pick.found.port],
+            )
+        });
+        // With no ranks to spread, the order of the list settles a tie.
+        let home = self
+            .local_rank
+            .map_or(0, |_| self.home_among(&ports_of(&picks)));
+        self.start_at(&mut picks, home, |pick| pick.found.port);
+
+        // A cap from a weaker source than the list does not cut it.
+        let cap = self.policy.max.as_ref();
+        if cap.is_some_and(|(_, origin)| {
+            request
+                .named
+                .iter()
+                .all(|(_, list)| list.layer <= origin.layer)
+        }) {
+            picks = self.within_cap(&[], picks);
+        }
+        let named = ports_of(&picks);
+        let chosen = self.pick_among(request, &request.candidates, &named);
+        picks.extend(self.within_cap(&named, chosen));
+        picks
+    }
+
+    fn pick_among(
+        &mut self,
+        request: &Request,
+        candidates: &[Match],
+        named: &[usize],
+    ) -> Vec<Pick<'a>> {
+        let mut by_port: Vec<Option<&Match>> = vec![None; self.ports.len()];
+        candidates
+            .iter()
+            .for_each(|found| by_port[found.port] = Some(found));
+        let mut ports: Vec<usize> = (0..by_port.len())
+            .filter(|&port| by_port[port].is_some())
+            .collect();
+        self.strike(&mut ports, |_, port| {
+            request.exclusion(by_port[port]?, None)
+        });
+        self.strike(&mut ports, |planner, port| {
+            let other = named
+                .iter()
+                .find(|&&other| planner.network.wire(other) == planner.network.wire(port))?;
+            Some(format!(
+                "is the same wire as {}, which was named",
+                planner.ports[*other].name
+            ))
+        });
+        let chosen = self
+            .choose(ports)
+            .into_iter()
+            .filter_map(|port| by_port[port]);
+        chosen
+            .map(|found| Pick {
+                found: found.clone(),
+                named_by: None,
+            })
+            .collect()
+    }
+
+    /// As many of `picks` as the cap leaves room for beside `taken`.
+    fn within_cap(&mut self, taken: &[usize], picks: Vec<Pick<'a>>) -> Vec<Pick<'a>> {
+        let Some((max, origin)) = &self.policy.max else {
+            return picks;
+        };
+        let kept = self.best_few(
+            taken,
+            &ports_of(&picks),
+            max.get().saturating_sub(taken.len()),
+        );
+        for (_, pick) in picks
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| !kept.contains(place))
+        {
+            let why = format!("is past the cap of {max} on rails ({})", origin.place);
+            if let Some(list) = pick.named_by {
+                let message = format!(
+                    "{}: running without {}, which {why}",
+                    list.place, self.ports[pick.found.port].name
+                );
+                self.warn(WarningKind::LessThanAsked, message);
+            }
+            self.reasons[pick.found.port] = why;
+        }
+        kept.into_iter().map(|place| picks[place].clone()).collect()
+    }
+
+    fn standby(&mut self, request: &Request) -> Vec<PlannedRail> {
+        let interfaces: Vec<Match> = (0..self.ports.len())
+            .filter(|&port| self.ports[port].kind() == Kind::Ip)
+            .map(Match::whole)
+            .collect();
+        let picks = self.pick_among(request, &interfaces, &[]);
+        let picks = self.within_cap(&[], picks);
+        let why = "is among the best IP ports, for peers without RDMA";
+        self.rails(&picks)
+            .into_iter()
+            .map(|rail| PlannedRail {
+                why: why.into(),
+                ..rail
+            })
+            .collect()
+    }
+}
+
+fn ports_of(picks: &[Pick]) -> Vec<usize> {
+    picks.iter().map(|pick| pick.found.port).collect()
 }

@@ -33,7 +33,7 @@ pub(super) fn parse(text: &str, name: &str, host: &str) -> Result<Policy, Error>
     let entries = source.entries(document.get_ref());
 
     // First, since a later version explains any key that we do not know.
-    if let Some(entry) = entries.iter().find(|entry| entry.key == "version") {
+    if let Some(entry) = entries.iter().find(|entry| entry.keyword() == "version") {
         let version: u64 = entry.number(1, u32::MAX.into())?;
         if version > VERSION {
             return Err(entry.refuse(format_args!(
@@ -45,7 +45,7 @@ pub(super) fn parse(text: &str, name: &str, host: &str) -> Result<Policy, Error>
     let mut policy = Policy::default();
     let mut hosts = Vec::new();
     for entry in entries {
-        match entry.key {
+        match &*entry.keyword() {
             "version" => {}
             "host" => hosts = entry.entries()?,
             _ => read_section(&mut policy, entry, Layer::File)?,
@@ -78,7 +78,7 @@ fn names_host(section: Value, host: &str) -> Result<bool, Error> {
 }
 
 fn read_section(policy: &mut Policy, section: Value, layer: Layer) -> Result<(), Error> {
-    if !SECTIONS.contains(&section.key) {
+    if !SECTIONS.contains(&&*section.keyword()) {
         let top_only: &[&str] = if layer == Layer::File {
             &["host", "version"]
         } else {
@@ -86,12 +86,12 @@ fn read_section(policy: &mut Policy, section: Value, layer: Layer) -> Result<(),
         };
         return Err(section.unknown_key(&[&SECTIONS, top_only].concat()));
     }
-    if section.key == "rails" {
+    if section.keyword() == "rails" {
         return read_rails(policy, section, layer);
     }
     for entry in section.entries()? {
         let transport = &mut policy.transport;
-        match section.key {
+        match &*section.keyword() {
             "port" => policy.ports.push(read_port(entry, layer)?),
             "messages" => read_messages(transport, entry)?,
             "timeouts" => read_timeout(transport, entry)?,
@@ -104,11 +104,11 @@ fn read_section(policy: &mut Policy, section: Value, layer: Layer) -> Result<(),
 
 fn read_rails(policy: &mut Policy, section: Value, layer: Layer) -> Result<(), Error> {
     let entries = section.entries()?;
-    if entries.iter().any(|entry| entry.key == "exclude") {
+    if entries.iter().any(|entry| entry.keyword() == "exclude") {
         policy.exclude.clear();
     }
     for entry in entries {
-        match entry.key {
+        match &*entry.keyword() {
             "include" => {
                 let (include, exclude) = read_items(entry, layer)?;
                 policy.include = include;
@@ -169,7 +169,7 @@ fn read_port(section: Value, layer: Layer) -> Result<PortOverride, Error> {
         verbs: VerbsSettings::default(),
     };
     for entry in section.entries()? {
-        match entry.key {
+        match &*entry.keyword() {
             "cpus" => port.cpus = Some(read_cpus(entry)?),
             "wire" => port.wire = Some(entry.text()?).filter(|wire| !wire.is_empty()),
             "rate" => port.rate = Some(entry.parse(str::parse)?),
@@ -197,7 +197,7 @@ fn read_cpus(entry: Value) -> Result<CpuSet, Error> {
 }
 
 fn read_verbs(verbs: &mut VerbsSettings, entry: Value, other_keys: &[&str]) -> Result<(), Error> {
-    match entry.key {
+    match &*entry.keyword() {
         "gid_index" => verbs.gid_index = Some(entry.number(0, 255)?),
         "pkey" => verbs.pkey = Some(entry.number(1, 0xffff)?),
         "service_level" => verbs.service_level = Some(entry.number(0, 15)?),
@@ -208,7 +208,7 @@ fn read_verbs(verbs: &mut VerbsSettings, entry: Value, other_keys: &[&str]) -> R
 }
 
 fn read_messages(transport: &mut Transport, entry: Value) -> Result<(), Error> {
-    match entry.key {
+    match &*entry.keyword() {
         "eager_limit" => transport.eager_limit = Some(entry.parse(parse_size)?),
         "by_size" if entry.text().is_ok() => {
             transport.by_size = Some(entry.parse(parse_size_rules)?)
@@ -224,7 +224,7 @@ fn read_size_rules(list: Value) -> Result<Vec<SizeRule>, Error> {
     for element in list.elements() {
         let (mut up_to, mut spread) = (u64::MAX, None);
         for entry in element.entries()? {
-            match entry.key {
+            match &*entry.keyword() {
                 "up_to" => up_to = entry.parse(parse_bound)?,
                 "policy" => spread = Some(entry.parse(str::parse)?),
                 _ => return Err(entry.unknown_key(&["up_to", "policy"])),
@@ -245,14 +245,14 @@ fn read_size_rules(list: Value) -> Result<Vec<SizeRule>, Error> {
 
 fn read_timeout(transport: &mut Transport, entry: Value) -> Result<(), Error> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let setting = match entry.key {
+    let setting = match &*entry.keyword() {
         "peer" => &mut transport.peer_timeout,
         "lane" => &mut transport.lane_timeout,
         "linger" => &mut transport.linger,
         _ => return Err(entry.unknown_key(&["peer", "lane", "linger"])),
     };
     let time = entry.parse(parse_duration)?;
-    if time > YEAR || time.is_zero() && entry.key != "linger" {
+    if time > YEAR || time.is_zero() && entry.keyword() != "linger" {
         return Err(entry.refuse("the time must be above zero, and at most a year"));
     }
     *setting = Some(time);
@@ -260,7 +260,7 @@ fn read_timeout(transport: &mut Transport, entry: Value) -> Result<(), Error> {
 }
 
 fn read_tcp(transport: &mut Transport, entry: Value) -> Result<(), Error> {
-    match entry.key {
+    match &*entry.keyword() {
         "ports" => transport.tcp_ports = Some(entry.parse(parse_port_range)?),
         "workers" => {
             let truth =

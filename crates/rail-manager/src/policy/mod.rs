@@ -187,7 +187,7 @@ impl Policy {
     }
 }
 
-fn this_host() -> String {
+pub(crate) fn this_host() -> String {
     nix::unistd::gethostname()
         .unwrap_or_default()
         .to_string_lossy()

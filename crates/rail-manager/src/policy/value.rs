@@ -54,6 +54,11 @@ pub(super) struct Value<'a> {
 }
 
 impl Value<'_> {
+    /// The key as one of ours: whatever its letter case, with `-` taken for `_`.
+    pub(super) fn keyword(&self) -> String {
+        self.key.to_lowercase().replace('-', "_")
+    }
+
     pub(super) fn place(&self) -> String {
         self.source.place(self.offset)
     }

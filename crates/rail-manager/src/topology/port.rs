@@ -6,7 +6,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::pci::Function;
-use crate::{CpuSet, Rate};
+use crate::text::printable;
+use crate::{CpuSet, Rate, VerbsSettings};
 
 /// What the OS shows: one port of an RDMA device, or an IP interface.
 #[derive(Clone, Debug)]
@@ -34,10 +35,14 @@ pub struct Port {
     pub addresses: Vec<IpNet>,
     /// For an IPoIB or RoCE interface, the name of its RDMA port.
     pub rdma_port: Option<String>,
+    /// What keeps it from being opened, where more is known than its state.
+    pub obstacle: Option<String>,
     pub(crate) function: Option<Function>,
     pub(crate) detail: Detail,
-    /// Why it cannot be opened from here, though it is not down.
-    pub(crate) obstacle: Option<String>,
+    /// The policy's name for its wire.
+    pub(crate) wire_override: Option<String>,
+    pub(crate) rate_override: Option<Rate>,
+    pub(crate) verbs: VerbsSettings,
 }
 
 /// How a port is opened.
@@ -100,9 +105,18 @@ pub(crate) struct Rdma {
     pub(crate) number: u8,
     pub(crate) multi_port: bool,
     pub(crate) sys_image_guid: Option<u64>,
-    pub(crate) gids: Vec<Ipv6Addr>,
-    /// The interface that a RoCE port says it runs on.
-    pub(crate) netdev: Option<String>,
+    pub(crate) gids: Vec<Gid>,
+    /// The interface that a software device runs on.
+    pub(crate) parent: Option<String>,
+}
+
+/// An entry of an RDMA port's GID table.
+#[derive(Clone, Debug)]
+pub(crate) struct Gid {
+    pub(crate) index: u8,
+    pub(crate) address: Ipv6Addr,
+    pub(crate) interface: Option<String>,
+    pub(crate) roce_v2: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -119,7 +133,8 @@ pub(crate) struct Interface {
     pub(crate) on_hardware: bool,
     /// An IPoIB interface's partition, where that is not the default one.
     pub(crate) pkey: Option<u16>,
-    pub(crate) infiniband: bool,
+    /// The GUID of an IPoIB interface's port.
+    pub(crate) port_guid: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,7 +149,8 @@ pub(crate) enum Role {
 }
 
 impl Port {
-    pub(crate) fn new(name: String, class: Class, detail: Detail) -> Self {
+    pub(crate) fn new(name: &str, class: Class, detail: Detail) -> Self {
+        let name = printable(name);
         Self {
             physical: name.clone(),
             name,
@@ -150,6 +166,9 @@ impl Port {
             function: None,
             detail,
             obstacle: None,
+            wire_override: None,
+            rate_override: None,
+            verbs: VerbsSettings::default(),
         }
     }
 
@@ -172,6 +191,45 @@ impl Port {
         }
     }
 
+    pub(super) fn interface_mut(&mut self) -> Option<&mut Interface> {
+        match &mut self.detail {
+            Detail::Interface(interface) => Some(interface),
+            Detail::Rdma(_) => None,
+        }
+    }
+
+    /// Takes the state from the number that verbs gives it.
+    pub(super) fn set_verbs_state(&mut self, number: Option<u8>) {
+        self.state = match number {
+            Some(4) => State::Active,
+            Some(1..=3 | 5) => State::Down,
+            _ => State::Unknown,
+        };
+        if matches!(number, Some(2 | 3)) {
+            self.obstacle = Some("has a link, but no subnet manager has made it active".into());
+        }
+    }
+
+    /// Why it cannot be opened, if it cannot.
+    pub(crate) fn unusable(&self) -> Option<&str> {
+        self.obstacle
+            .as_deref()
+            .or((self.state == State::Down).then_some("is down"))
+    }
+
+    /// The most that it could carry alone, if anything is known.
+    pub(crate) fn width(&self) -> Option<Rate> {
+        self.rate
+            .into_iter()
+            .chain(self.link.as_ref().and_then(|link| link.rate))
+            .min()
+    }
+
+    pub(crate) fn is_on_hardware(&self) -> bool {
+        self.interface()
+            .is_none_or(|interface| interface.on_hardware)
+    }
+
     pub(crate) fn is_virtual_function(&self) -> bool {
         self.function
             .as_ref()
@@ -186,8 +244,21 @@ impl Port {
 
     pub(crate) fn is_tunnel(&self) -> bool {
         self.interface()
-            .is_some_and(|interface| interface.role == Role::Tunnel)
+            .is_some_and(|interface| matches!(interface.role, Role::Tunnel | Role::Vrf))
     }
+}
+
+/// Parses a GUID such as `0002:c903:00f9:bfa3`. Zero stands for none.
+pub(super) fn parse_guid(text: &str) -> Option<u64> {
+    u64::from_str_radix(&text.replace(':', ""), 16)
+        .ok()
+        .filter(|&guid| guid != 0)
+}
+
+/// The port GUID that ends the 20 bytes of an IPoIB hardware address.
+pub(super) fn ipoib_guid(address: &str) -> Option<u64> {
+    let bytes: Vec<&str> = address.split(':').collect();
+    (bytes.len() == 20).then(|| parse_guid(&bytes[12..].concat()))?
 }
 
 pub(crate) fn is_link_local(ip: IpAddr) -> bool {
