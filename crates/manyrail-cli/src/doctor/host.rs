@@ -1,0 +1,69 @@
+//! The running host's limits, libraries and kernel settings.
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+pub(super) struct Host {
+    /// The bytes that this process may pin, if that is limited.
+    pub(super) memlock: Option<u64>,
+    pub(super) open_files: Option<u64>,
+    /// Tries libibverbs, and says why it would not load.
+    pub(super) load_libibverbs: fn() -> Result<(), String>,
+    /// Whether libfabric's own ofi_mrail would wake too.
+    pub(super) mrail_variable_set: bool,
+    /// `/proc/sys/net/ipv4/conf`.
+    pub(super) ipv4_conf: PathBuf,
+}
+
+impl Host {
+    pub(super) fn current() -> Self {
+        let limit = |resource| {
+            getrlimit(resource)
+                .ok()
+                .map(|(soft, _)| soft)
+                .filter(|&soft| soft != RLIM_INFINITY)
+        };
+        Self {
+            memlock: limit(Resource::RLIMIT_MEMLOCK).filter(|_| !may_lock_any_amount()),
+            open_files: limit(Resource::RLIMIT_NOFILE),
+            load_libibverbs,
+            mrail_variable_set: ["FI_OFI_MRAIL_ADDR", "FI_OFI_MRAIL_ADDR_STRC"]
+                .iter()
+                .any(|name| std::env::var_os(name).is_some()),
+            ipv4_conf: "/proc/sys/net/ipv4/conf".into(),
+        }
+    }
+
+    /// The value in force for an interface. For the keys that we read, the kernel takes the larger
+    /// of the interface's own and that of `all`.
+    pub(super) fn ipv4_setting(&self, interface: &str, key: &str) -> Option<u32> {
+        let read = |scope| {
+            fs::read_to_string(self.ipv4_conf.join(scope).join(key))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        read(interface).max(read("all"))
+    }
+}
+
+fn may_lock_any_amount() -> bool {
+    const CAP_IPC_LOCK: u32 = 14;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let capabilities = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    capabilities.is_some_and(|bits| bits >> CAP_IPC_LOCK & 1 == 1)
+}
+
+#[allow(unsafe_code)]
+fn load_libibverbs() -> Result<(), String> {
+    // SAFETY: libibverbs' initialisers ask nothing of the caller, and it is never unloaded.
+    let library = unsafe { libloading::Library::new("libibverbs.so.1") };
+    library
+        .map(std::mem::forget)
+        .map_err(|error| error.to_string())
+}

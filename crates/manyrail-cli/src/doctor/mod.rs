@@ -1,0 +1,160 @@
+//! `manyrail doctor`.
+
+mod hardware;
+mod host;
+mod settings;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rail_manager::{Plan, WarningKind};
+use serde_json::{Value, json};
+
+use crate::inputs::{InputArgs, Inputs};
+use crate::output::{self, BAD, BOLD, DOUBTFUL, GOOD, counted};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug)]
+struct Finding {
+    level: Level,
+    problem: String,
+    cure: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    /// A job could not run.
+    Error,
+    /// A job would run on less than the node has, or fail at scale.
+    Warning,
+    /// May well be meant.
+    Note,
+}
+
+impl Level {
+    fn finding(self, problem: impl Into<String>, cure: impl Into<String>) -> Finding {
+        Finding {
+            level: self,
+            problem: problem.into(),
+            cure: cure.into(),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        }
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let (plan, mut findings) = match args.inputs.load() {
+        Ok(inputs) => examine(&inputs),
+        Err(error) => (
+            None,
+            vec![Level::Error.finding(
+                format!("{error:#}"),
+                "correct that, and run the doctor again",
+            )],
+        ),
+    };
+    findings.sort_by_key(|finding| finding.level);
+    let can_run = findings.iter().all(|finding| finding.level != Level::Error);
+    let rails: Vec<&str> = plan
+        .iter()
+        .flat_map(|plan| &plan.rails)
+        .map(|rail| &*rail.name)
+        .collect();
+    output::print(if args.json {
+        format!("{:#}", to_json(&findings, &rails, can_run))
+    } else {
+        to_text(&findings, &rails, can_run)
+    })?;
+    Ok(if can_run {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn examine(inputs: &Inputs) -> (Option<Plan>, Vec<Finding>) {
+    let mut findings = Vec::new();
+    let plan = inputs.plan().map_err(|error| {
+        findings.push(Level::Error.finding(
+            error.to_string(),
+            "`manyrail topo` shows the ports that there are, and their states",
+        ));
+    });
+    let plan = plan.ok();
+    for warning in plan
+        .as_ref()
+        .map_or(inputs.policy.warnings(), |plan| &plan.warnings)
+    {
+        let cure = match warning.kind {
+            WarningKind::IgnoredSetting => "correct the setting, or remove it",
+            WarningKind::SharedWire => {
+                "name one port of each wire, or name none and let manyrail choose"
+            }
+            _ => "mend the port, or take it out of the list",
+        };
+        findings.push(Level::Warning.finding(&warning.message, cure));
+    }
+    findings.extend(hardware::check(inputs, plan.as_ref()));
+    if let Some(plan) = plan.as_ref().filter(|_| inputs.live) {
+        findings.extend(settings::check(
+            &host::Host::current(),
+            &inputs.topology,
+            plan,
+        ));
+    }
+    (plan, findings)
+}
+
+fn to_text(findings: &[Finding], rails: &[&str], can_run: bool) -> String {
+    let mut lines = Vec::new();
+    for Finding {
+        level,
+        problem,
+        cure,
+    } in findings
+    {
+        let style = match level {
+            Level::Error => BAD,
+            Level::Warning => DOUBTFUL,
+            Level::Note => BOLD,
+        };
+        lines.push(format!(
+            "{style}{}{style:#}: {problem}\n  cure: {cure}\n",
+            level.name()
+        ));
+    }
+    let opening = if findings.is_empty() {
+        "Nothing is wrong. "
+    } else {
+        ""
+    };
+    lines.push(match can_run {
+        true => format!(
+            "{GOOD}{opening}A job can run{GOOD:#}, on {}: {}",
+            counted(rails.len(), "rail"),
+            rails.join(", ")
+        ),
+        false => format!("{BAD}A job could not run.{BAD:#}"),
+    });
+    lines.join("\n")
+}
+
+fn to_json(findings: &[Finding], rails: &[&str], can_run: bool) -> Value {
+    let finding = |finding: &Finding| json!({ "level": finding.level.name(), "problem": finding.problem, "cure": finding.cure });
+    json!({ "can_run": can_run, "rails": rails, "findings": findings.iter().map(finding).collect::<Value>() })
+}

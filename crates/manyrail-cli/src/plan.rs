@@ -1,0 +1,178 @@
+//! `manyrail plan`.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use rail_manager::{Ceiling, Kind, Plan, PlannedRail, Rate, Target, Topology};
+use serde_json::{Value, json};
+
+use crate::inputs::InputArgs;
+use crate::output::{self, BOLD, FAINT, GOOD, widest};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print the choice as variables for manyrail, UCX and NCCL, for a shell to eval
+    #[arg(long, conflicts_with = "json")]
+    env: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let inputs = args.inputs.load()?;
+    let plan = inputs
+        .plan()
+        .inspect_err(|_| inputs.policy.warnings().iter().for_each(output::warn))?;
+    plan.warnings.iter().for_each(output::warn);
+    output::print(match (args.json, args.env) {
+        (true, _) => format!("{:#}", to_json(&plan)),
+        (_, true) => to_shell(&plan, &inputs.topology)?,
+        _ => to_text(&plan),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The ceiling and what sets it, in one line.
+pub(crate) fn describe_ceiling(ceiling: &Ceiling) -> String {
+    match ceiling.rate {
+        Some(rate) => format!("{rate}, {}", ceiling.why),
+        None => format!("unknown, {}", ceiling.why),
+    }
+}
+
+pub(crate) fn mbit(rate: Option<Rate>) -> Option<u64> {
+    rate.map(|rate| rate.bits_per_second() / 1_000_000)
+}
+
+fn to_text(plan: &Plan) -> String {
+    fn entries(rails: &[PlannedRail]) -> Vec<(&str, &str)> {
+        rails.iter().map(|rail| (&*rail.name, &*rail.why)).collect()
+    }
+    let sections = [
+        ("Rails, home first", GOOD, entries(&plan.rails)),
+        (
+            "Skipped",
+            FAINT,
+            plan.skipped
+                .iter()
+                .map(|port| (&*port.name, &*port.why))
+                .collect(),
+        ),
+    ];
+    let width = widest(
+        sections
+            .iter()
+            .flat_map(|(_, _, entries)| entries)
+            .map(|(name, _)| name),
+    );
+    let mut lines = Vec::new();
+    for (title, style, entries) in sections
+        .iter()
+        .filter(|(_, _, entries)| !entries.is_empty())
+    {
+        lines.push(format!("{BOLD}{title}{BOLD:#}"));
+        lines.extend(
+            entries
+                .iter()
+                .map(|(name, why)| format!("  {style}{name:width$}{style:#}  {why}")),
+        );
+    }
+    if !plan.standby.is_empty() {
+        let names: Vec<&str> = plan.standby.iter().map(|rail| &*rail.name).collect();
+        lines.push(format!(
+            "{BOLD}For peers without RDMA{BOLD:#}: {}",
+            names.join(", ")
+        ));
+    }
+    lines.push(format!(
+        "{BOLD}Ceiling{BOLD:#}: {}",
+        describe_ceiling(&plan.ceiling)
+    ));
+    lines.join("\n")
+}
+
+fn to_json(plan: &Plan) -> Value {
+    let rail = |rail: &PlannedRail| {
+        json!({
+            "name": rail.name,
+            "kind": rail.kind().to_string(),
+            "why": rail.why,
+            "physical": rail.physical,
+            "socket": rail.socket,
+            "mbit": mbit(rail.rate),
+        })
+    };
+    json!({
+        "rails": plan.rails.iter().map(rail).collect::<Value>(),
+        "skipped": plan.skipped.iter().map(|port| json!({ "name": port.name, "why": port.why })).collect::<Value>(),
+        "standby": plan.standby.iter().map(rail).collect::<Value>(),
+        "ceiling": { "mbit": mbit(plan.ceiling.rate), "guessed": plan.ceiling.guessed, "why": plan.ceiling.why },
+        "warnings": plan.warnings.iter().map(ToString::to_string).collect::<Value>(),
+    })
+}
+
+fn to_shell(plan: &Plan, topology: &Topology) -> Result<String> {
+    let ports = |kind: Option<Kind>| {
+        let mut names: Vec<&str> = Vec::new();
+        for rail in plan
+            .rails
+            .iter()
+            .filter(|rail| kind.is_none_or(|kind| rail.kind() == kind))
+        {
+            if !names.contains(&&*rail.port) {
+                names.push(&rail.port);
+            }
+        }
+        names.join(",")
+    };
+    for rail in &plan.rails {
+        ensure!(
+            !rail.port.contains(','),
+            "{:?} cannot stand in a comma list; rename the port",
+            rail.port
+        );
+    }
+    let items: Vec<String> = plan
+        .rails
+        .iter()
+        .map(|rail| list_item(rail, topology))
+        .collect();
+    let mut variables = vec![
+        ("MANYRAIL_RAILS", items.join(",")),
+        ("UCX_NET_DEVICES", ports(None)),
+    ];
+    // Without the =, NCCL matches prefixes, and mlx5_1 would bring in mlx5_11.
+    match ports(Some(Kind::Rdma)) {
+        none if none.is_empty() => variables.extend([
+            ("NCCL_IB_DISABLE", "1".into()),
+            ("NCCL_SOCKET_IFNAME", format!("={}", ports(None))),
+        ]),
+        rdma => variables.push(("NCCL_IB_HCA", format!("={rdma}"))),
+    }
+    let lines = variables
+        .iter()
+        .map(|(name, value)| Ok(format!("export {name}={}", shlex::try_quote(value)?)));
+    Ok(lines.collect::<Result<Vec<_>>>()?.join("\n"))
+}
+
+/// The item of MANYRAIL_RAILS that opens this very rail.
+fn list_item(rail: &PlannedRail, topology: &Topology) -> String {
+    let port = topology.ports().iter().find(|port| port.name == rail.port);
+    let (Target::Ip(target), Some(port)) = (&rail.target, port) else {
+        return rail.port.clone();
+    };
+    // The bare name of an interface would stand for all its addresses, or for its RDMA port.
+    let name_will_do =
+        port.rdma_port.is_none() && target.addresses == port.addresses && target.tcp_port.is_none();
+    match (
+        target.addresses.first().filter(|_| !name_will_do),
+        target.tcp_port,
+    ) {
+        (Some(net), Some(tcp_port)) => std::net::SocketAddr::new(net.addr(), tcp_port).to_string(),
+        (Some(net), None) => net.addr().to_string(),
+        (None, _) => rail.port.clone(),
+    }
+}
