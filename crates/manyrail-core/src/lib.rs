@@ -5,19 +5,24 @@
 //! the `manyrail` crate.
 
 mod address;
+#[doc(hidden)]
+pub mod engine;
 mod error;
 mod memory;
 mod operation;
 mod rail;
+mod stats;
 
 pub use address::Address;
 pub use error::{Error, PeerLost};
 pub use manyrail_stripe::Time;
 pub use memory::{Buffer, Payload, Span};
-pub use operation::{
-    Access, ClaimId, Completion, Envelope, Event, Filter, Message, PeerId, ReceiveId, Remote, Until,
-};
+pub use operation::{Access, Envelope, Filter, Message, PeerId, Remote, Until};
 pub use rail::{
     Events, LaneId, MAX_HEADER, MAX_PAYLOAD, MIN_PAYLOAD, Place, Purpose, Rail, RailError,
     RailInfo, Reach, Read, Registration, RemoteReads,
 };
+pub use stats::{LaneStats, LinkState, RailStats, Stats, Traffic};
+
+pub use engine::Role;
+use operation::{ClaimId, Completion, Event, ReceiveId};

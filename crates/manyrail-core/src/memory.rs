@@ -228,7 +228,7 @@ impl Buffer {
 
     /// A second buffer over some of the same memory.
     ///
-    /// The engine keeps `self` for as long as any view of it: see `Loan`.
+    /// The engine keeps `self` until every transfer that uses a view of it has ended.
     pub(crate) fn view(&self, offset: usize, len: usize) -> Buffer {
         let spans = match self.contiguous(offset, len) {
             Some(span) => Spans::One(span),
@@ -247,14 +247,12 @@ impl Buffer {
         Payload { bytes, lent: true }
     }
 
-    /// Copies the buffer's first bytes into `out`.
+    /// Appends all the bytes to `out`.
     #[inline]
-    pub(crate) fn read(&self, mut out: &mut [u8]) {
-        for part in self.parts(0, out.len()) {
-            let (now, later) = out.split_at_mut(part.len);
-            // SAFETY: the part is valid while `self` lives, and `now` is just as long.
-            unsafe { std::ptr::copy(part.start, now.as_mut_ptr(), part.len) };
-            out = later;
+    pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
+        for part in self.parts(0, usize::MAX) {
+            // SAFETY: the part is not empty, and lies in memory that is valid while `self` lives.
+            out.extend_from_slice(unsafe { std::slice::from_raw_parts(part.start, part.len) });
         }
     }
 
@@ -280,9 +278,9 @@ mod tests {
         // SAFETY: `memory` outlives the buffer, and is not touched meanwhile.
         let buffer = unsafe { Buffer::from_spans(&[all.take(2), all.take(0), all.skip(5)]) };
         buffer.write(1, &[1, 2, 3, 4, 5, 6]);
-        let mut out = [9; 6];
-        buffer.read(&mut out);
-        assert_eq!(out, [0, 1, 2, 3, 4, 9]);
+        let mut out = Vec::new();
+        buffer.append_to(&mut out);
+        assert_eq!(out, [0, 1, 2, 3, 4]);
         assert_eq!(*buffer.lend(1, 3), [1]);
         assert_eq!(buffer.contiguous(1, 2), None);
         assert_eq!(*buffer.view(3, 9).lend(0, 9), [3, 4]);

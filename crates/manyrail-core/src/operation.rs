@@ -190,15 +190,12 @@ pub enum Access {
 
 slotmap::new_key_type! {
     /// Names a posted receive, to cancel it.
-    #[doc(hidden)]
     pub struct ReceiveId;
     /// Names a message that was set aside for a later receive.
-    #[doc(hidden)]
     pub struct ClaimId;
 }
 
 /// The end of an operation, or news of a peer's access to a region.
-#[doc(hidden)]
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Completion {
@@ -213,7 +210,6 @@ pub struct Completion {
 }
 
 /// What a [`Completion`] tells of.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {

@@ -1,0 +1,121 @@
+//! Counters, each with the identity that makes sense of it.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Role;
+
+/// An endpoint's counters at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Every open rail, home first.
+    pub rails: Vec<RailStats>,
+    /// Every lane that is up.
+    pub lanes: Vec<LaneStats>,
+}
+
+/// One rail, summed over its lanes, past and present.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RailStats {
+    /// The port's name.
+    pub name: String,
+    /// The transport's name.
+    pub kind: String,
+    /// What the rail is for.
+    pub role: Role,
+    /// The physical port, if known.
+    pub wire: Option<String>,
+    /// The CPU socket that it hangs from, if known.
+    pub socket: Option<u32>,
+    /// The best state among its lanes.
+    pub state: LinkState,
+    /// The highest measured rate of its lanes, in bytes a second.
+    pub rate: Option<f64>,
+    /// Bytes in flight.
+    pub backlog: u64,
+    /// Lanes lost.
+    pub failures: u64,
+    /// What it has carried.
+    pub traffic: Traffic,
+}
+
+/// One lane: from one of our rails to one of a peer's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LaneStats {
+    /// Our port.
+    pub rail: String,
+    /// The peer's host and contact port.
+    pub peer: String,
+    /// The peer's port.
+    pub peer_rail: String,
+    /// Whether it is in use.
+    pub state: LinkState,
+    /// The measured rate of what we send or pull, in bytes a second.
+    pub rate: Option<f64>,
+    /// Bytes in flight.
+    pub backlog: u64,
+    /// Earlier lanes between this rail and this peer that were lost.
+    pub failures: u64,
+    /// What it has carried.
+    pub traffic: Traffic,
+}
+
+/// The state of a lane or a rail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LinkState {
+    /// It carries traffic.
+    Up,
+    /// It works, but is passed over: it was late a moment ago, or a better kind of lane is up.
+    Resting,
+    /// Its acknowledgements are overdue.
+    Late,
+    /// A rail that lost its last lane, and has opened none since.
+    Down,
+    /// A rail that no peer needs.
+    #[default]
+    Idle,
+}
+
+impl std::fmt::Display for LinkState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What a lane or a rail has carried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Bytes of headers and payloads sent, and of our memory that the peer reports having pulled.
+    pub bytes_sent: u64,
+    /// Bytes of headers and payloads received, and bytes pulled.
+    pub bytes_received: u64,
+    /// Messages sent whole or announced.
+    pub messages_sent: u64,
+    /// Messages received whole or announced.
+    pub messages_received: u64,
+    /// Chunks pushed to the peer, or pulled by it.
+    pub chunks_sent: u64,
+    /// Chunks pushed by the peer, or pulled from it.
+    pub chunks_received: u64,
+    /// Frames and reads that were late or lost here, and were queued again.
+    pub resends: u64,
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Traffic) {
+        self.bytes_sent = self.bytes_sent.wrapping_add(more.bytes_sent);
+        self.bytes_received += more.bytes_received;
+        self.messages_sent += more.messages_sent;
+        self.messages_received += more.messages_received;
+        self.chunks_sent = self.chunks_sent.wrapping_add(more.chunks_sent);
+        self.chunks_received += more.chunks_received;
+        self.resends += more.resends;
+    }
+}
