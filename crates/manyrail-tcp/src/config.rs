@@ -1,0 +1,39 @@
+//! What a TCP rail is opened with.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+/// The settings of a [`TcpRail`](crate::TcpRail).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TcpConfig {
+    /// The rail's name, for people.
+    pub name: String,
+    /// Where to listen and call from, each with its prefix length, best first. Eight are used.
+    pub addresses: Vec<(IpAddr, u8)>,
+    /// The interface that every socket is bound to.
+    pub device: Option<String>,
+    /// The ports that may be listened on. Unless set, the kernel picks.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// Bytes a second, as the scheduler's first guess.
+    pub nominal_rate: Option<f64>,
+    /// Bytes a second to which the kernel limits each lane's sending.
+    pub pacing_rate: Option<f64>,
+}
+
+impl TcpConfig {
+    /// A rail on `addresses`, bound to no device.
+    pub fn new(
+        name: impl Into<String>,
+        addresses: impl IntoIterator<Item = (IpAddr, u8)>,
+    ) -> TcpConfig {
+        TcpConfig {
+            name: name.into(),
+            addresses: addresses.into_iter().collect(),
+            device: None,
+            ports: None,
+            nominal_rate: None,
+            pacing_rate: None,
+        }
+    }
+}

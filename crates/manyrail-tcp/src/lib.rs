@@ -1,0 +1,28 @@
+//! A manyrail rail over TCP, on IPv4 and IPv6.
+//!
+//! A lane is one connection. Every socket is bound to the rail's device, listeners too, so that
+//! ports on one subnet do not collapse into one. Bulk payloads go straight between the socket and
+//! the user's buffer.
+//!
+//! ```
+//! use manyrail_tcp::{TcpConfig, TcpRail};
+//!
+//! let rail = TcpRail::open(TcpConfig::new("lo", [([127, 0, 0, 1].into(), 8)]))?;
+//! assert_ne!(rail.port(), 0);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod advert;
+mod config;
+mod connection;
+mod framing;
+mod rail;
+mod reader;
+mod sockets;
+mod sys;
+mod writer;
+
+pub use config::TcpConfig;
+#[doc(hidden)]
+pub use framing::exchange;
+pub use rail::TcpRail;

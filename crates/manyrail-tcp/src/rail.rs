@@ -1,0 +1,298 @@
+//! The rail: its listeners, its lanes, and which of them a poll looks at.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use manyrail_core::{Events, LaneId, Payload, Rail, RailError, RailInfo, Reach, Span, Time};
+use socket2::Socket;
+
+use crate::connection::Connection;
+use crate::reader::Scratch;
+use crate::sockets::{Sockets, shortage};
+use crate::sys::{Epoll, Interest};
+use crate::{TcpConfig, advert};
+
+/// A lane that alone has had data within this time is read without asking epoll first.
+const HOT_FOR: Duration = Duration::from_millis(1);
+/// How often epoll is asked while one lane is hot, and while none is.
+const SCAN_WHEN_HOT: Duration = Duration::from_micros(3);
+const SCAN_WHEN_COLD: Duration = Duration::from_micros(10);
+const ACCEPTS_A_POLL: usize = 16;
+/// How long listeners rest when descriptors have run out.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
+const MAX_REFUSERS: usize = 1024;
+
+/// A rail over TCP.
+pub struct TcpRail {
+    sockets: Sockets,
+    epoll: Epoll,
+    listeners: Vec<(Socket, SocketAddr)>,
+    lanes: HashMap<LaneId, Connection>,
+    by_fd: HashMap<RawFd, LaneId>,
+    unflushed: Vec<LaneId>,
+    scratch: Scratch,
+    /// The lane that last had data, and until when it counts as hot.
+    hot: (LaneId, Time),
+    /// Until when several lanes count as busy, so that every poll asks epoll.
+    crowded_until: Time,
+    scan_at: Time,
+    /// How often each rail has refused us. Where ARP answers for the wrong port, an IPv6 address
+    /// still reaches the right one.
+    refusals: HashMap<SocketAddr, usize>,
+    listen_again_at: Option<Time>,
+    warning: Option<String>,
+    warned_of_shortage: bool,
+}
+
+impl TcpRail {
+    /// Listens on the configured addresses. It is enough that one of them can be used.
+    pub fn open(mut config: TcpConfig) -> io::Result<TcpRail> {
+        let wanted = std::mem::take(&mut config.addresses);
+        let (mut sockets, epoll) = (Sockets::new(config)?, Epoll::new()?);
+        let (mut listeners, mut failure) = (Vec::new(), None);
+        for (ip, prefix) in wanted.into_iter().take(advert::MAX_ADDRESSES) {
+            match sockets.listen(ip) {
+                Ok(listener) => {
+                    epoll.add(&listener, Interest::READ)?;
+                    let address = listener
+                        .local_addr()?
+                        .as_socket()
+                        .ok_or(io::ErrorKind::Unsupported)?;
+                    listeners.push((listener, address));
+                    sockets.config.addresses.push((ip, prefix));
+                }
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        if listeners.is_empty() {
+            return Err(failure.unwrap_or_else(|| io::Error::other("it has no IP address")));
+        }
+        let warning = sockets.unbound.then(|| "this kernel lets only root bind a socket to a device, so ports on one subnet may share one's traffic".into());
+        Ok(TcpRail {
+            sockets,
+            epoll,
+            listeners,
+            lanes: HashMap::default(),
+            by_fd: HashMap::default(),
+            unflushed: Vec::new(),
+            scratch: Scratch::default(),
+            hot: (LaneId::default(), Time::ZERO),
+            crowded_until: Time::ZERO,
+            scan_at: Time::ZERO,
+            refusals: HashMap::default(),
+            listen_again_at: None,
+            warning,
+            warned_of_shortage: false,
+        })
+    }
+
+    /// The TCP port of the first listener.
+    pub fn port(&self) -> u16 {
+        self.listeners[0].1.port()
+    }
+
+    fn insert(&mut self, lane: LaneId, connection: Connection) {
+        self.close(lane);
+        self.by_fd.insert(connection.socket.as_raw_fd(), lane);
+        self.lanes.insert(lane, connection);
+    }
+
+    /// Words for `error`. The first shortage is also told to the operator.
+    fn explain(&mut self, error: io::Error) -> RailError {
+        let Some(text) = shortage(&error) else {
+            return error.into();
+        };
+        if !std::mem::replace(&mut self.warned_of_shortage, true) {
+            self.warning = Some(text.clone());
+        }
+        RailError::Broken(text)
+    }
+
+    #[inline]
+    fn serve(&mut self, now: Time, lane: LaneId, ready: Interest, events: &mut dyn Events) {
+        let Some(connection) = self.lanes.get_mut(&lane) else {
+            return;
+        };
+        match connection.serve(ready, &self.epoll, &mut self.scratch, lane, events) {
+            Ok(false) => {}
+            Ok(true) => {
+                if self.hot.0 != lane && now < self.hot.1 {
+                    self.crowded_until = now + HOT_FOR;
+                }
+                self.hot = (lane, now + HOT_FOR);
+            }
+            Err(error) => {
+                if let Some(callee) = connection
+                    .calling
+                    .filter(|_| error.kind() == io::ErrorKind::ConnectionRefused)
+                {
+                    if self.refusals.len() >= MAX_REFUSERS {
+                        self.refusals.clear();
+                    }
+                    *self.refusals.entry(callee).or_default() += 1;
+                }
+                self.close(lane);
+                events.failed(lane, error.into());
+            }
+        }
+    }
+
+    fn accept_calls(&mut self, now: Time, fd: RawFd, events: &mut dyn Events) {
+        let Some(place) = self
+            .listeners
+            .iter()
+            .position(|listener| listener.0.as_raw_fd() == fd)
+        else {
+            return;
+        };
+        for _ in 0..ACCEPTS_A_POLL {
+            let accepted = self.sockets.accept(&self.listeners[place].0);
+            match accepted.and_then(|socket| Connection::new(socket, None, &self.epoll)) {
+                Ok(connection) => {
+                    let lane = events.accepted();
+                    self.insert(lane, connection);
+                    self.serve(now, lane, Interest::READ, events);
+                }
+                Err(error) if shortage(&error).is_some() => {
+                    self.explain(error);
+                    return self.listen(Some(now + SHORTAGE_PAUSE));
+                }
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// Takes calls, now or from a later time. A call that cannot be accepted stays ready, and would spin us.
+    fn listen(&mut self, from: Option<Time>) {
+        self.listen_again_at = from;
+        for (listener, _) in &self.listeners {
+            if let Err(error) = self.epoll.change(
+                listener,
+                Interest {
+                    read: from.is_none(),
+                    write: false,
+                },
+            ) {
+                self.warning = Some(format!("cannot watch a listener: {error}"));
+            }
+        }
+    }
+}
+
+impl Rail for TcpRail {
+    fn info(&self) -> RailInfo {
+        let addresses = || self.listeners.iter().map(|listener| listener.1);
+        let mut info = RailInfo::new(
+            &self.sockets.config.name,
+            "tcp",
+            advert::encode(addresses()),
+        );
+        info.nominal_rate = self.sockets.config.nominal_rate;
+        info.host_only = addresses().all(|address| address.ip().is_loopback());
+        info
+    }
+
+    fn reach(&self, advert: &[u8]) -> Reach {
+        advert::paths(&self.sockets.config.addresses, advert)
+            .first()
+            .map_or(Reach::Never, |path| path.reach)
+    }
+
+    fn connect(&mut self, lane: LaneId, advert: &[u8]) -> Result<Option<Vec<u8>>, RailError> {
+        let paths = advert::paths(&self.sockets.config.addresses, advert);
+        let callee = paths
+            .first()
+            .ok_or_else(|| RailError::broken("it has no address of a kind that we have"))?
+            .to;
+        let path = paths[self
+            .refusals
+            .get(&callee)
+            .map_or(0, |refusals| refusals / 2 % paths.len())];
+        let connection = self
+            .sockets
+            .call(path)
+            .and_then(|socket| Connection::new(socket, Some(callee), &self.epoll));
+        let connection = connection.map_err(|error| self.explain(error))?;
+        self.insert(lane, connection);
+        Ok(None)
+    }
+
+    #[inline]
+    fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>) {
+        let Some(connection) = self.lanes.get_mut(&lane) else {
+            return;
+        };
+        connection.push(header, payload);
+        if !std::mem::replace(&mut connection.queued, true) {
+            self.unflushed.push(lane);
+        }
+    }
+
+    fn flush(&mut self) {
+        for lane in self.unflushed.drain(..) {
+            if let Some(connection) = self.lanes.get_mut(&lane) {
+                connection.queued = false;
+                connection.flush(&self.epoll);
+            }
+        }
+    }
+
+    fn poll(&mut self, now: Time, events: &mut dyn Events) {
+        let hot = now < self.hot.1;
+        if now < self.scan_at && now >= self.crowded_until {
+            if hot {
+                self.serve(now, self.hot.0, Interest::READ, events);
+            }
+            return;
+        }
+        self.scan_at = now + if hot { SCAN_WHEN_HOT } else { SCAN_WHEN_COLD };
+        if self.listen_again_at.is_some_and(|time| time <= now) {
+            self.listen(None);
+        }
+        for (fd, ready) in self.epoll.ready() {
+            match self.by_fd.get(&fd) {
+                Some(&lane) => self.serve(now, lane, ready, events),
+                None => self.accept_calls(now, fd, events),
+            }
+        }
+        if let Some(text) = self.warning.take() {
+            events.warn(&text);
+        }
+    }
+
+    fn recall(&mut self, lane: LaneId, memory: Span) {
+        if let Some(connection) = self.lanes.get_mut(&lane) {
+            connection.recall(memory);
+        }
+    }
+
+    fn close(&mut self, lane: LaneId) {
+        if let Some(connection) = self.lanes.remove(&lane) {
+            self.by_fd.remove(&connection.socket.as_raw_fd());
+            self.epoll.remove(&connection.socket);
+            connection.shut_down();
+        }
+    }
+
+    fn check(&mut self, lane: LaneId, patience: Duration) -> Result<(), RailError> {
+        self.lanes
+            .get(&lane)
+            .map_or(Ok(()), |connection| connection.check(patience))
+    }
+
+    fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.epoll.as_fd())
+    }
+
+    fn arm(&mut self) -> Duration {
+        self.scan_at = Time::ZERO;
+        match (&self.warning, self.listen_again_at) {
+            (Some(_), _) => Duration::ZERO,
+            (None, Some(_)) => SHORTAGE_PAUSE,
+            (None, None) => Duration::MAX,
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The frames that wait to be written to one socket.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+use manyrail_core::{Payload, Span};
+use socket2::Socket;
+
+use crate::framing::prefix;
+
+/// Smaller payloads are cheaper to copy than to point to.
+const WORTH_LENDING: usize = 1 << 10;
+/// Far more than the engine has in flight: a peer that lets this much gather is not reading.
+const MAX_COPIED: usize = 48 << 20;
+const KEPT_CAPACITY: usize = 128 << 10;
+const MAX_SLICES: usize = 32;
+
+enum Part {
+    /// This many of the next bytes in `copied`.
+    Copied(usize),
+    Lent(Span),
+    /// What was lent, and how much of it has been written since.
+    Recalled(Vec<u8>, usize),
+}
+
+#[derive(Default)]
+pub(crate) struct Writer {
+    parts: VecDeque<Part>,
+    copied: Vec<u8>,
+    /// How much of `copied` has been written.
+    written: usize,
+}
+
+impl Writer {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, header: &[u8], payload: Payload<'_>) -> io::Result<()> {
+        let before = self.copied.len();
+        if before - self.written > MAX_COPIED {
+            return Err(io::Error::other("the peer has stopped reading"));
+        }
+        let lent = payload.lent().filter(|span| span.len() >= WORTH_LENDING);
+        self.copied
+            .extend_from_slice(&prefix(header.len(), payload.len()));
+        self.copied.extend_from_slice(header);
+        if lent.is_none() {
+            self.copied.extend_from_slice(&payload);
+        }
+        let added = self.copied.len() - before;
+        match self.parts.back_mut() {
+            Some(Part::Copied(len)) => *len += added,
+            _ => self.parts.push_back(Part::Copied(added)),
+        }
+        self.parts.extend(lent.map(Part::Lent));
+        Ok(())
+    }
+
+    pub(crate) fn recall(&mut self, memory: Span) {
+        for part in &mut self.parts {
+            if let Part::Lent(span) = *part
+                && span.overlaps(memory)
+            {
+                *part = Part::Recalled(lent_bytes(&span).to_vec(), 0);
+            }
+        }
+    }
+
+    /// Writes until nothing is left, or the socket takes no more.
+    #[inline]
+    pub(crate) fn write_to(&mut self, socket: &Socket) -> io::Result<()> {
+        while !self.is_empty() {
+            let (outcome, offered) = self.write_once(socket);
+            match outcome {
+                Ok(taken) => {
+                    self.advance(taken);
+                    if taken < offered {
+                        break;
+                    }
+                }
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) =>
+                {
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_once(&self, socket: &Socket) -> (io::Result<usize>, usize) {
+        let mut copied = &self.copied[self.written..];
+        if let (1, Part::Copied(len)) = (self.parts.len(), &self.parts[0]) {
+            return (socket.send_with_flags(copied, libc::MSG_NOSIGNAL), *len);
+        }
+        let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+        for (slice, part) in slices.iter_mut().zip(&self.parts) {
+            *slice = IoSlice::new(match part {
+                Part::Copied(len) => copied.split_off(..*len).unwrap_or_default(),
+                Part::Lent(span) => lent_bytes(span),
+                Part::Recalled(bytes, written) => &bytes[*written..],
+            });
+        }
+        let slices = &slices[..self.parts.len().min(MAX_SLICES)];
+        (
+            socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+            slices.iter().map(|slice| slice.len()).sum(),
+        )
+    }
+
+    #[inline]
+    fn advance(&mut self, mut count: usize) {
+        while count > 0
+            && let Some(part) = self.parts.front_mut()
+        {
+            let left = match part {
+                Part::Copied(len) => *len,
+                Part::Lent(span) => span.len(),
+                Part::Recalled(bytes, written) => bytes.len() - *written,
+            };
+            let taken = left.min(count);
+            match part {
+                Part::Copied(len) => (*len, self.written) = (*len - taken, self.written + taken),
+                Part::Lent(span) => *span = span.skip(taken),
+                Part::Recalled(_, written) => *written += taken,
+            }
+            if taken == left {
+                self.parts.pop_front();
+            }
+            count -= taken;
+        }
+        if self.written == self.copied.len()
+            || self.written > KEPT_CAPACITY.max(self.copied.len() / 2)
+        {
+            self.copied.drain(..self.written);
+            self.copied
+                .shrink_to(KEPT_CAPACITY.max(2 * self.copied.len()));
+            self.written = 0;
+        }
+    }
+}
+
+#[inline]
+fn lent_bytes(span: &Span) -> &[u8] {
+    // SAFETY: a part is `Lent` only until its memory is recalled or its lane closed, which is how
+    // long the engine keeps that memory valid and unchanged.
+    unsafe { std::slice::from_raw_parts(span.as_ptr(), span.len()) }
+}
