@@ -1,0 +1,150 @@
+//! The completion queue, and sleeping on it.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr;
+use std::sync::Arc;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+
+use super::bindings::*;
+use super::{Device, Owned, library, status, string};
+use crate::Error;
+
+/// Completions taken in one call.
+const BATCH: usize = 32;
+
+/// The adapter's word that it has done with a work request.
+pub(crate) struct Completion {
+    pub(super) id: u64,
+    /// The bytes received. Valid only on success.
+    pub(super) len: u32,
+    queue_pair: u32,
+    status: ibv_wc_status,
+}
+
+impl Completion {
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn queue_pair(&self) -> u32 {
+        self.queue_pair
+    }
+
+    /// What went wrong, if anything did.
+    pub(crate) fn failure(&self) -> Option<String> {
+        match self.status {
+            IBV_WC_SUCCESS => None,
+            IBV_WC_RETRY_EXC_ERR => {
+                Some("the far adapter does not answer (retries exceeded)".into())
+            }
+            status => Some(match library() {
+                // SAFETY: the function returns a static string for any status.
+                Ok(api) => unsafe { string(api.ibv_wc_status_str(status)) },
+                Err(error) => error.to_string(),
+            }),
+        }
+    }
+}
+
+pub(crate) struct CompletionQueue {
+    pub(super) queue: Owned<ibv_cq>,
+    channel: Owned<ibv_comp_channel>,
+    /// Watches the channel and the device's events.
+    watcher: Epoll,
+    pub(crate) device: Arc<Device>,
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(device: &Arc<Device>, entries: usize) -> Result<CompletionQueue, Error> {
+        let (api, context) = (device.api, device.context.as_ptr());
+        // SAFETY: the context is open.
+        let channel = unsafe { api.ibv_create_comp_channel(context) };
+        let destroy = api.ibv_destroy_comp_channel;
+        let channel = Owned::new("ibv_create_comp_channel", channel, destroy)?;
+        let no_context = ptr::null_mut();
+        // SAFETY: the channel belongs to the context, and every device has vector 0.
+        let queue =
+            unsafe { api.ibv_create_cq(context, entries as _, no_context, channel.as_ptr(), 0) };
+        let queue = Owned::new("ibv_create_cq", queue, api.ibv_destroy_cq);
+        let queue = CompletionQueue {
+            queue: queue.map_err(Error::blaming_memlock)?,
+            channel,
+            watcher: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
+                .map_err(|cause| Error::call("epoll_create", cause))?,
+            device: device.clone(),
+        };
+        for fd in queue.descriptors() {
+            fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
+                .map_err(|cause| Error::call("fcntl", cause))?;
+            let added = queue
+                .watcher
+                .add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0));
+            added.map_err(|cause| Error::call("epoll_ctl", cause))?;
+        }
+        Ok(queue)
+    }
+
+    fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        // SAFETY: the channel keeps its descriptor open.
+        let channel = unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) };
+        [channel, self.device.event_fd()]
+    }
+
+    /// Appends a batch of completions. Returns whether there may be more.
+    pub(crate) fn take(&self, into: &mut VecDeque<Completion>) -> bool {
+        let mut batch = [const { MaybeUninit::<ibv_wc>::uninit() }; BATCH];
+        let poll = self.device.calls.poll_cq;
+        // SAFETY: the array has room for a batch.
+        let count = unsafe { poll(self.queue.as_ptr(), BATCH as _, batch.as_mut_ptr().cast()) };
+        // A queue that fails also raises an event, which has the cause.
+        let count = usize::try_from(count).unwrap_or(0);
+        into.extend(batch.iter().take(count).map(|entry| {
+            let entry = entry.as_ptr();
+            // SAFETY: the provider has set these fields, the length only on success.
+            unsafe {
+                let status = (*entry).status;
+                Completion {
+                    id: (*entry).wr_id,
+                    len: if status == IBV_WC_SUCCESS {
+                        (*entry).byte_len
+                    } else {
+                        0
+                    },
+                    queue_pair: (*entry).qp_num,
+                    status,
+                }
+            }
+        }));
+        count == BATCH
+    }
+
+    /// Readable after a completion that follows [`arm`](Self::arm), or a device's event.
+    pub(crate) fn wait_fd(&self) -> BorrowedFd<'_> {
+        self.watcher.0.as_fd()
+    }
+
+    /// Clears old notices and asks for one more. Completions that came earlier give none.
+    pub(crate) fn arm(&self) -> Result<(), Error> {
+        let api = self.device.api;
+        let (mut queue, mut context) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel serves only our queue, and does not block.
+        unsafe {
+            while api.ibv_get_cq_event(self.channel.as_ptr(), &mut queue, &mut context) == 0 {
+                api.ibv_ack_cq_events(queue, 1);
+            }
+            let code = (self.device.calls.req_notify_cq)(self.queue.as_ptr(), 0);
+            status("ibv_req_notify_cq", code)
+        }
+    }
+
+    /// Stops watching, since the descriptors of a removed device stay readable for ever.
+    pub(crate) fn silence(&self) {
+        for fd in self.descriptors() {
+            let _ = self.watcher.delete(fd);
+        }
+    }
+}

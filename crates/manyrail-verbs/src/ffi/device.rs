@@ -1,0 +1,237 @@
+//! An opened device: its limits, its ports' tables and its events.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+
+use super::bindings::*;
+use super::{Owned, library, status, string};
+use crate::Error;
+
+/// The kernel passes a table in at most 64 KiB.
+const MAX_GID_ENTRIES: usize = u16::MAX as usize / size_of::<ibv_gid_entry>();
+
+/// A device context with one protection domain.
+pub(crate) struct Device {
+    pub(super) domain: Owned<ibv_pd>,
+    pub(super) context: Owned<ibv_context>,
+    pub(super) api: &'static Library,
+    pub(super) calls: DataCalls,
+    pub(crate) limits: Limits,
+}
+
+/// The provider's functions, which the C header reaches through inline wrappers.
+pub(super) struct DataCalls {
+    pub(super) poll_cq: unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32,
+    pub(super) req_notify_cq: unsafe extern "C" fn(*mut ibv_cq, i32) -> i32,
+    pub(super) post_send: Post<ibv_qp, ibv_send_wr>,
+    pub(super) post_srq_recv: Post<ibv_srq, ibv_recv_wr>,
+}
+
+type Post<Queue, Request> =
+    unsafe extern "C" fn(*mut Queue, *mut Request, *mut *mut Request) -> i32;
+
+pub(crate) struct Limits {
+    pub(crate) ports: u8,
+    pub(crate) send_queue: usize,
+    pub(crate) receive_queue: usize,
+    pub(crate) completion_queue: usize,
+    /// Reads that one queue pair may have under way, and may be serving.
+    pub(crate) reads_made: u8,
+    pub(crate) reads_served: u8,
+}
+
+pub(crate) struct PortAttributes {
+    pub(crate) active: bool,
+    pub(crate) ethernet: bool,
+    pub(crate) needs_global_route: bool,
+    pub(crate) lid: u16,
+    /// As an `ibv_mtu`: 1 for 256 bytes, up to 5 for 4096.
+    pub(crate) mtu: u8,
+    pub(crate) max_message: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct GidEntry {
+    pub(crate) index: u8,
+    pub(crate) value: [u8; 16],
+    pub(crate) roce_v2: bool,
+}
+
+pub(crate) enum DeviceEvent {
+    PortDown(u8),
+    /// The port came up, or its LID or one of its tables may have changed.
+    PortChanged(u8),
+    /// The queue pair of this number is in the error state.
+    QueuePairBroken(u32, String),
+    InboxBroken,
+    /// The device, or our completion queue, is of no more use.
+    Fatal(String),
+    Other,
+}
+
+impl Device {
+    pub(crate) fn open(name: &str) -> Result<Device, Error> {
+        let api = library()?;
+        let context = open_context(api, name)?;
+        let mut attributes = ibv_device_attr::default();
+        // SAFETY: the context is open, and keeps its device and its table of functions.
+        let (transport, ops, queried) = unsafe {
+            let open = context.as_ptr();
+            let queried = api.ibv_query_device(open, &mut attributes);
+            ((*(*open).device).transport_type, (*open).ops, queried)
+        };
+        status("ibv_query_device", queried)?;
+        if transport != IBV_TRANSPORT_IB {
+            return Err(Error::Unsupported("InfiniBand or RoCE transport"));
+        }
+        if attributes.max_srq <= 0 {
+            return Err(Error::Unsupported("shared receive queues"));
+        }
+        // SAFETY: the context is open.
+        let domain = unsafe { api.ibv_alloc_pd(context.as_ptr()) };
+        Ok(Device {
+            domain: Owned::new("ibv_alloc_pd", domain, api.ibv_dealloc_pd)?,
+            context,
+            api,
+            calls: DataCalls::of(&ops).ok_or(Error::Unsupported("data path in user space"))?,
+            limits: Limits::of(&attributes),
+        })
+    }
+
+    pub(crate) fn port(&self, port: u8) -> Result<PortAttributes, Error> {
+        let mut found = ibv_port_attr::default();
+        let into = (&raw mut found).cast();
+        // SAFETY: the exported function fills a prefix of the structure, which ends with `flags`.
+        let code = unsafe { self.api.ibv_query_port(self.context.as_ptr(), port, into) };
+        status("ibv_query_port", code)?;
+        Ok(PortAttributes {
+            active: matches!(found.state, IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER),
+            ethernet: u32::from(found.link_layer) == IBV_LINK_LAYER_ETHERNET,
+            needs_global_route: u32::from(found.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
+            lid: found.lid,
+            mtu: found.active_mtu as u8,
+            max_message: found.max_msg_sz,
+        })
+    }
+
+    /// The entries of the port's GID table that are in use, and that a route can name.
+    pub(crate) fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error> {
+        let mut table = vec![ibv_gid_entry::default(); MAX_GID_ENTRIES];
+        let (context, size) = (self.context.as_ptr(), size_of::<ibv_gid_entry>());
+        let (api, room) = (self.api, table.len());
+        // SAFETY: the table has room for as many entries as we say, of the size that we say.
+        let count = unsafe { api._ibv_query_gid_table(context, table.as_mut_ptr(), room, 0, size) };
+        status("ibv_query_gid_table", count.min(0) as i32)?;
+        let entries = table.iter().take(count.unsigned_abs());
+        let ours = entries.filter(|entry| entry.port_num == u32::from(port));
+        let usable = ours.filter_map(|entry| {
+            Some(GidEntry {
+                index: entry.gid_index.try_into().ok()?,
+                // SAFETY: both members of the union are plain bytes.
+                value: unsafe { entry.gid.raw },
+                roce_v2: entry.gid_type == IBV_GID_TYPE_ROCE_V2,
+            })
+        });
+        Ok(usable.collect())
+    }
+
+    pub(crate) fn pkey_index(&self, port: u8, pkey: u16) -> Option<u16> {
+        let (api, context) = (self.api, self.context.as_ptr());
+        // SAFETY: the context is open.
+        let index = unsafe { api.ibv_get_pkey_index(context, port, pkey.to_be()) };
+        index.try_into().ok()
+    }
+
+    pub(super) fn event_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context keeps the descriptor open.
+        unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
+    }
+
+    /// The next event, if there is one. The completion queue has made the descriptor non-blocking.
+    pub(crate) fn next_event(&self) -> Option<DeviceEvent> {
+        let (api, mut event) = (self.api, ibv_async_event::default());
+        // SAFETY: the context is open.
+        if unsafe { api.ibv_get_async_event(self.context.as_ptr(), &mut event) } != 0 {
+            return None;
+        }
+        // SAFETY: the event's type says which member of the union is set, and a queue pair cannot
+        // be destroyed until its event is acknowledged. The names of events are static strings.
+        unsafe {
+            let name = string(api.ibv_event_type_str(event.event_type));
+            let known = match event.event_type {
+                IBV_EVENT_PORT_ERR => DeviceEvent::PortDown(event.element.port_num as u8),
+                IBV_EVENT_PORT_ACTIVE
+                | IBV_EVENT_LID_CHANGE
+                | IBV_EVENT_GID_CHANGE
+                | IBV_EVENT_PKEY_CHANGE
+                | IBV_EVENT_CLIENT_REREGISTER => {
+                    DeviceEvent::PortChanged(event.element.port_num as u8)
+                }
+                IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
+                    DeviceEvent::QueuePairBroken((*event.element.qp).qp_num, name)
+                }
+                IBV_EVENT_SRQ_ERR => DeviceEvent::InboxBroken,
+                IBV_EVENT_DEVICE_FATAL | IBV_EVENT_CQ_ERR => DeviceEvent::Fatal(name),
+                _ => DeviceEvent::Other,
+            };
+            api.ibv_ack_async_event(&mut event);
+            Some(known)
+        }
+    }
+}
+
+fn open_context(api: &Library, name: &str) -> Result<Owned<ibv_context>, Error> {
+    // SAFETY: the count is optional.
+    let list = unsafe { api.ibv_get_device_list(ptr::null_mut()) };
+    if list.is_null() {
+        let cause = io::Error::last_os_error();
+        return Err(match cause.raw_os_error() {
+            Some(libc::ENOSYS) => Error::NoKernelSupport,
+            _ => Error::call("ibv_get_device_list", cause),
+        });
+    }
+    // SAFETY: the list ends with a null, and its devices are valid until it is freed, after which
+    // only the opened one is used.
+    unsafe {
+        let devices = (0..).map(|n| *list.add(n)).take_while(|at| !at.is_null());
+        let (devices, names): (Vec<_>, Vec<_>) = devices
+            .map(|device| (device, string(api.ibv_get_device_name(device))))
+            .unzip();
+        let context = match names.iter().position(|listed| listed == name) {
+            Some(n) => {
+                let context = api.ibv_open_device(devices[n]);
+                Owned::new("ibv_open_device", context, api.ibv_close_device)
+            }
+            None => Err(Error::NoDevice(names)),
+        };
+        api.ibv_free_device_list(list);
+        context
+    }
+}
+
+impl DataCalls {
+    fn of(ops: &ibv_context_ops) -> Option<DataCalls> {
+        Some(DataCalls {
+            poll_cq: ops.poll_cq?,
+            req_notify_cq: ops.req_notify_cq?,
+            post_send: ops.post_send?,
+            post_srq_recv: ops.post_srq_recv?,
+        })
+    }
+}
+
+impl Limits {
+    fn of(attributes: &ibv_device_attr) -> Limits {
+        let count = |limit: i32| limit.max(1) as usize;
+        let reads = |limit: i32| limit.clamp(1, u8::MAX.into()) as u8;
+        Limits {
+            ports: attributes.phys_port_cnt,
+            send_queue: count(attributes.max_qp_wr),
+            receive_queue: count(attributes.max_srq_wr),
+            completion_queue: count(attributes.max_cqe),
+            reads_made: reads(attributes.max_qp_init_rd_atom),
+            reads_served: reads(attributes.max_qp_rd_atom),
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! One lane's frames and reads, from being queued until the adapter has done with them.
+
+use std::collections::VecDeque;
+
+use manyrail_core::{RailError, Span};
+
+use crate::ffi::{Chain, QueuePair, Remote};
+use crate::frames::{self, MAX_MESSAGE};
+use crate::queues::Supply;
+use crate::registry::Registry;
+
+enum Work {
+    Frames(Vec<u8>),
+    Read {
+        from: Remote,
+        into: Span,
+        handle: u64,
+        /// Whether this is the last piece of the read that was asked for.
+        last: bool,
+    },
+}
+
+/// What is owed when a posted request has finished.
+enum Posted {
+    Nothing,
+    Buffer(usize),
+    ReadReport,
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    waiting: VecDeque<Work>,
+    window: Window,
+}
+
+/// The posted requests. A request's id is the count of those before it.
+#[derive(Default)]
+struct Window {
+    posted: VecDeque<Posted>,
+    finished: u64,
+    /// The last requests, for which no completion has been asked.
+    unsignalled: usize,
+    buffers: usize,
+}
+
+impl Outbox {
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// How many requests the far adapter is known to have acknowledged.
+    pub(crate) fn finished(&self) -> u64 {
+        self.window.finished
+    }
+
+    pub(crate) fn queue_frame(
+        &mut self,
+        header: &[u8],
+        payload: &[u8],
+        supply: &mut Supply,
+    ) -> Result<(), RailError> {
+        let len = frames::packed_len(header, payload)
+            .ok_or_else(|| RailError::broken("a frame is longer than the rail carries"))?;
+        match self.waiting.back_mut() {
+            Some(Work::Frames(message)) if message.len() + len <= MAX_MESSAGE => {
+                frames::pack(message, header, payload);
+            }
+            _ => {
+                let mut message = std::mem::take(&mut supply.spare);
+                message.clear();
+                message.reserve(len);
+                frames::pack(&mut message, header, payload);
+                self.waiting.push_back(Work::Frames(message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues a read, in pieces of at most `max_message` bytes.
+    pub(crate) fn queue_read(
+        &mut self,
+        mut from: Remote,
+        mut rest: Span,
+        handle: u64,
+        max_message: usize,
+    ) {
+        loop {
+            let into = rest.take(max_message);
+            rest = rest.skip(max_message);
+            let last = rest.is_empty();
+            self.waiting.push_back(Work::Read {
+                from,
+                into,
+                handle,
+                last,
+            });
+            if last {
+                return;
+            }
+            from.address += into.len() as u64;
+        }
+    }
+
+    /// Posts waiting work, as far as the send queue and the lane's share of the supply allow.
+    pub(crate) fn post(
+        &mut self,
+        pair: &QueuePair,
+        supply: &mut Supply,
+        registry: &Registry,
+    ) -> Result<(), RailError> {
+        while self.has_waiting() && self.window.has_room(supply) {
+            let (mut chain, window) = (Chain::default(), &mut self.window);
+            let buffers_before = window.buffers;
+            for work in self.waiting.iter().take(Chain::CAPACITY) {
+                if !window.add(work, &mut chain, pair, supply, registry)? {
+                    break;
+                }
+            }
+            let count = chain.len();
+            if count == 0 {
+                break;
+            }
+            // Only a completion gives buffers and room back. So only inline sends may go without
+            // one, and only while nobody is short of room.
+            if count < self.waiting.len()
+                || window.buffers > buffers_before
+                || window.unsignalled * 4 >= supply.lane_depth
+                || supply.free_entries * 2 < supply.entries
+            {
+                chain.signal();
+                window.unsignalled = 0;
+            }
+            pair.post(&mut chain)?;
+            for work in self.waiting.drain(..count) {
+                if let Work::Frames(message) = work {
+                    supply.spare = message;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes note that request `id` and all before it have finished. Returns the reads among them.
+    pub(crate) fn finish(&mut self, id: u64, supply: &mut Supply) -> usize {
+        let count = id.saturating_add(1).saturating_sub(self.window.finished);
+        self.window.release(count as usize, supply)
+    }
+
+    /// Gives back all that the lane holds, once its queue pair is gone.
+    pub(crate) fn abandon(mut self, supply: &mut Supply) {
+        self.window.release(usize::MAX, supply);
+    }
+}
+
+impl Window {
+    /// A lane takes less as the supply runs low, so that stalled lanes leave some for the others.
+    /// One that expects no completion may always take one more entry, to ask for one.
+    fn has_room(&self, supply: &Supply) -> bool {
+        let held = self.posted.len();
+        held < supply.lane_depth
+            && supply.free_entries > 0
+            && (held < supply.free_entries || held == self.unsignalled)
+    }
+
+    /// Adds `work` to the chain, unless it has to wait.
+    fn add<'a>(
+        &mut self,
+        work: &'a Work,
+        chain: &mut Chain<'a>,
+        pair: &QueuePair,
+        supply: &mut Supply,
+        registry: &Registry,
+    ) -> Result<bool, RailError> {
+        if !self.has_room(supply) {
+            return Ok(false);
+        }
+        let id = self.finished + self.posted.len() as u64;
+        let owed = match work {
+            Work::Frames(message) if message.len() <= pair.max_inline() => {
+                chain.send_inline(id, message);
+                self.unsignalled += 1;
+                Posted::Nothing
+            }
+            Work::Frames(message) => {
+                let within_share = self.buffers * 2 < supply.free_buffers.len();
+                let Some(buffer) = supply.free_buffers.pop_if(|_| within_share) else {
+                    return Ok(false);
+                };
+                chain.send(id, supply.pool.stage(buffer, message));
+                self.unsignalled += 1;
+                self.buffers += 1;
+                Posted::Buffer(buffer)
+            }
+            &Work::Read {
+                from,
+                into,
+                handle,
+                last,
+            } => {
+                let local = registry.destination(handle, into)?;
+                // Some adapters take an entry of no bytes to mean 2 GiB.
+                chain.read(id, from, (!into.is_empty()).then_some(local));
+                self.unsignalled = 0;
+                if last {
+                    Posted::ReadReport
+                } else {
+                    Posted::Nothing
+                }
+            }
+        };
+        self.posted.push_back(owed);
+        supply.free_entries -= 1;
+        Ok(true)
+    }
+
+    fn release(&mut self, count: usize, supply: &mut Supply) -> usize {
+        let count = count.min(self.posted.len());
+        self.finished += count as u64;
+        supply.free_entries += count;
+        let mut reads = 0;
+        for owed in self.posted.drain(..count) {
+            match owed {
+                Posted::Nothing => {}
+                Posted::ReadReport => reads += 1,
+                Posted::Buffer(buffer) => {
+                    self.buffers -= 1;
+                    supply.free_buffers.push(buffer);
+                }
+            }
+        }
+        reads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use manyrail_core::Buffer;
+
+    use super::*;
+
+    #[test]
+    fn a_long_read_is_split_and_reported_once() {
+        let buffer = Buffer::from(vec![0; 250]);
+        let (all, mut outbox) = (buffer.spans()[0], Outbox::default());
+        outbox.queue_read(
+            Remote {
+                address: 1000,
+                key: 7,
+            },
+            all,
+            0,
+            100,
+        );
+        let pieces = outbox.waiting.iter().map(|work| match *work {
+            Work::Read {
+                from, into, last, ..
+            } => (from.address, into, last),
+            Work::Frames(_) => unreachable!(),
+        });
+        let expected = [
+            (1000, all.take(100), false),
+            (1100, all.skip(100).take(100), false),
+            (1200, all.skip(200), true),
+        ];
+        assert_eq!(pieces.collect::<Vec<_>>(), expected);
+    }
+}

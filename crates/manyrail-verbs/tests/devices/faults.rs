@@ -1,0 +1,157 @@
+//! Broken links, and the guest's own wiring: rxe0 on eth0 is joined to rxe1 on eth1.
+
+use std::process::Command;
+use std::time::Duration;
+
+use manyrail_core::{Rail, Reach};
+use manyrail_verbs::{VerbsConfig, VerbsRail};
+
+use crate::host::{Host, for_a_while, memory, numbered_frames, pair, pattern, until};
+use crate::memlock::Memlock;
+
+/// A change to the guest's network, which is undone when it is dropped.
+struct Fault(&'static str);
+
+impl Fault {
+    fn new(script: &str, undo: &'static str) -> Fault {
+        assert!(
+            std::env::var_os("SOFTROCE_VM").is_some(),
+            "run this under ci/softroce-vm"
+        );
+        assert!(shell(script));
+        Fault(undo)
+    }
+}
+
+impl Drop for Fault {
+    fn drop(&mut self) {
+        shell(self.0);
+    }
+}
+
+fn shell(script: &str) -> bool {
+    let status = Command::new("sh").args(["-ec", script]).status();
+    status.is_ok_and(|status| status.success())
+}
+
+/// Tries fresh lanes until one carries a frame, as the engine would.
+fn reconnect(a: &mut Host, b: &mut Host) -> (manyrail_core::LaneId, manyrail_core::LaneId) {
+    let mut lane = None;
+    until(|| {
+        lane = a.connect(b).ok().filter(|&(there, back)| {
+            a.send(there, &(vec![], vec![]));
+            let mut failed = false;
+            until(|| {
+                a.poll();
+                b.poll();
+                failed =
+                    a.seen.failures.contains_key(&there) || b.seen.failures.contains_key(&back);
+                failed || !b.seen.frames.is_empty()
+            });
+            b.seen.frames.clear();
+            !failed
+        });
+        lane.is_some()
+    });
+    lane.unwrap()
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_shared_subnet_tells_which_ports_are_wired_together() {
+    let rail = |name| VerbsRail::open(VerbsConfig::new(name, 1)).unwrap();
+    assert_eq!(
+        rail("rxe0").reach(&rail("rxe1").info().advert),
+        Reach::Likely
+    );
+    assert_eq!(
+        rail("rxe0").reach(&rail("rxe3").info().advert),
+        Reach::Possible
+    );
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_lane_to_a_port_on_another_wire_fails_in_a_later_poll() {
+    let (mut a, mut far) = (Host::open(0), Host::with(VerbsConfig::new("rxe3", 1)));
+    let (there, _) = a
+        .connect(&mut far)
+        .expect("the handshake waited for the neighbour");
+    a.send(there, &(vec![], vec![]));
+    a.poll_until(|seen| seen.failures.contains_key(&there));
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_port_that_goes_down_fails_its_lanes_and_gives_new_ones_on_its_return() {
+    let (_source, from) = memory(pattern(1, 4 << 20));
+    let (target, into) = memory(vec![0; from.len()]);
+    let (mut a, mut b, there, back) = pair();
+    let key = b.share(from).key;
+    let (idle, _) = a.connect(&mut b).unwrap();
+    a.fetch(there, &key, into);
+    let fault = Fault::new("ip link set eth0 down", "ip link set eth0 up");
+    a.poll_until(|seen| seen.failures.contains_key(&there) && seen.failures.contains_key(&idle));
+    assert!(
+        a.connect(&mut b)
+            .unwrap_err()
+            .to_string()
+            .contains("not active")
+    );
+    b.rail.close(back);
+    drop(fault);
+    let (there, _) = reconnect(&mut a, &mut b);
+    a.seen.reads = 0;
+    a.fetch(there, &key, into);
+    a.poll_until(|seen| seen.reads == 1);
+    assert!(target.into_vec().unwrap() == pattern(1, from.len()));
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn ports_with_no_ipv4_address_and_unequal_mtus_are_joined() {
+    let (mut a, mut b, there, _) = pair();
+    let _fault = Fault::new(
+        "ip link set eth0 mtu 1500; ip addr del 10.77.0.1/24 dev eth0",
+        "ip link set eth0 mtu 4200; ip addr add 10.77.0.1/24 dev eth0",
+    );
+    a.poll_until(|seen| seen.failures.contains_key(&there));
+    let (_, back) = reconnect(&mut a, &mut b);
+    b.deliver(back, &mut a, &numbered_frames(5, 8000));
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn silent_loss_ends_a_lane() {
+    let (mut a, _b, there, _) = pair();
+    let _fault = Fault::new(
+        "tc qdisc add dev eth1 root netem loss 100%",
+        "tc qdisc del dev eth1 root",
+    );
+    a.send(there, &(vec![], vec![]));
+    a.poll_until(|seen| seen.failures.contains_key(&there));
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn lanes_that_die_in_the_middle_of_messages_do_not_starve_the_rail() {
+    // With this limit a rail has its fewest receive buffers: four.
+    let limit = Memlock::kib(256);
+    let (mut a, mut b) = (Host::open(0), Host::open(1));
+    drop(limit);
+    // The first packet of a full frame passes at once, and the second a fifth of a second later.
+    let _fault = Fault::new(
+        "tc qdisc add dev eth0 root tbf rate 160kbit burst 5000 limit 10000",
+        "tc qdisc del dev eth0 root",
+    );
+    let full = numbered_frames(1, a.rail.info().max_payload);
+    for _ in 0..6 {
+        let (there, back) = reconnect(&mut a, &mut b);
+        a.send(there, &full[0]);
+        for_a_while(60, || a.poll());
+        b.rail.close(back);
+        a.rail.close(there);
+        std::thread::sleep(Duration::from_millis(400));
+    }
+    reconnect(&mut a, &mut b);
+}
