@@ -1,0 +1,240 @@
+//! A rail that wraps a rail, and goes wrong when it is told to.
+//!
+//! [`Fault::Sever`] is what networks do, and tests what runs above a rail. The other faults break
+//! the trait's rules, and test the tests.
+
+mod tampering;
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use manyrail_core::{
+    Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Reach, Read, Registration,
+    RemoteReads, Span, Time,
+};
+
+use tampering::{Tampered, Tampering};
+
+/// A fault that strikes frames strikes one in this many.
+const PERIOD: u64 = 10;
+
+/// A way to go wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// A lane that is used falls silent for good, both ways, as if its cable were cut.
+    Sever,
+    /// Every tenth frame is sent after the next, if that comes before a flush.
+    Reorder,
+    /// Every tenth frame is not sent.
+    Lose,
+    /// Every tenth frame is sent twice.
+    Duplicate,
+    /// Every tenth frame has a bit flipped.
+    Corrupt,
+    /// Reads, and payloads that are placed, are reported as finished when they start.
+    CompleteEarly,
+    /// `recall` does nothing. The rail goes on using memory that its owner may have freed.
+    IgnoreRecall,
+    /// `close` only ends the lane's events. The rail goes on using memory as with `IgnoreRecall`.
+    IgnoreClose,
+}
+
+/// Sets the fault of a [`FaultyRail`], from any thread, after the rail has been given away.
+#[derive(Clone, Debug, Default)]
+pub struct Switch(Arc<Mutex<Option<Fault>>>);
+
+impl Switch {
+    /// Starts `fault` in place of the last one. `None` mends the rail, but not its severed lanes.
+    pub fn set(&self, fault: Option<Fault>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = fault;
+    }
+
+    fn get(&self) -> Option<Fault> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A rail with a [`Fault`].
+///
+/// The faults that break the rules on memory are for the conformance suite, which keeps all memory
+/// alive. Under an endpoint they would write to memory that was freed.
+#[derive(Debug)]
+pub struct FaultyRail<R> {
+    inner: R,
+    switch: Switch,
+    max_read: usize,
+    sent: u64,
+    held: Option<(LaneId, Vec<u8>, Vec<u8>)>,
+    tampering: Tampering,
+}
+
+impl<R: Rail> FaultyRail<R> {
+    /// Wraps `inner`. With no fault it behaves just the same.
+    pub fn new(mut inner: R, fault: Option<Fault>) -> FaultyRail<R> {
+        FaultyRail {
+            max_read: inner.remote_reads().map_or(0, |reads| reads.max_read()),
+            inner,
+            switch: Switch(Arc::new(Mutex::new(fault))),
+            sent: 0,
+            held: None,
+            tampering: Tampering::default(),
+        }
+    }
+
+    /// What changes the fault later.
+    pub fn switch(&self) -> Switch {
+        self.switch.clone()
+    }
+
+    fn release_held(&mut self) {
+        if let Some((lane, header, payload)) = self.held.take() {
+            self.inner.send(lane, &header, payload[..].into());
+        }
+    }
+}
+
+impl<R: Rail> Rail for FaultyRail<R> {
+    fn info(&self) -> RailInfo {
+        self.inner.info()
+    }
+
+    fn reach(&self, advert: &[u8]) -> Reach {
+        self.inner.reach(advert)
+    }
+
+    fn connect(&mut self, lane: LaneId, advert: &[u8]) -> Result<Option<Vec<u8>>, RailError> {
+        self.inner.connect(lane, advert)
+    }
+
+    fn accept(&mut self, lane: LaneId, offer: &[u8]) -> Result<Vec<u8>, RailError> {
+        self.inner.accept(lane, offer)
+    }
+
+    fn confirm(&mut self, lane: LaneId, answer: &[u8]) -> Result<(), RailError> {
+        self.inner.confirm(lane, answer)
+    }
+
+    fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>) {
+        let fault = self.switch.get();
+        if self.tampering.is_silent(lane, fault) {
+            return;
+        }
+        self.sent += 1;
+        match fault.filter(|_| self.sent.is_multiple_of(PERIOD)) {
+            Some(Fault::Lose) => {}
+            Some(Fault::Reorder) => self.held = Some((lane, header.to_vec(), payload.to_vec())),
+            Some(Fault::Duplicate) => {
+                self.inner.send(lane, header, payload);
+                self.inner.send(lane, header, payload[..].into());
+            }
+            Some(Fault::Corrupt) => {
+                let mut bytes = [header, &payload].concat();
+                if let Some(last) = bytes.last_mut() {
+                    *last ^= 1;
+                }
+                let (header, payload) = bytes.split_at(header.len());
+                self.inner.send(lane, header, payload.into());
+            }
+            _ => {
+                self.inner.send(lane, header, payload);
+                self.release_held();
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        self.release_held();
+        self.inner.flush();
+    }
+
+    fn poll(&mut self, now: Time, events: &mut dyn Events) {
+        for lane in std::mem::take(&mut self.tampering.reads_to_report) {
+            events.read_done(lane);
+        }
+        let mut tampered = Tampered {
+            events,
+            fault: self.switch.get(),
+            state: &mut self.tampering,
+        };
+        self.inner.poll(now, &mut tampered);
+    }
+
+    fn recall(&mut self, lane: LaneId, memory: Span) {
+        if self.switch.get() != Some(Fault::IgnoreRecall) {
+            self.inner.recall(lane, memory);
+        }
+    }
+
+    fn close(&mut self, lane: LaneId) {
+        self.tampering.forget(lane);
+        if self.switch.get() == Some(Fault::IgnoreClose) {
+            self.tampering.silent.insert(lane);
+        } else {
+            self.inner.close(lane);
+        }
+    }
+
+    fn check(&mut self, lane: LaneId, patience: Duration) -> Result<(), RailError> {
+        if self.tampering.is_silent(lane, self.switch.get()) {
+            return Err(RailError::broken("the lane was severed on purpose"));
+        }
+        self.inner.check(lane, patience)
+    }
+
+    fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.inner.wait_fd()
+    }
+
+    fn arm(&mut self) -> Duration {
+        self.inner.arm()
+    }
+
+    fn remote_reads(&mut self) -> Option<&mut dyn RemoteReads> {
+        self.inner.remote_reads()?;
+        Some(self)
+    }
+}
+
+impl<R: Rail> RemoteReads for FaultyRail<R> {
+    fn max_read(&self) -> usize {
+        self.max_read
+    }
+
+    fn register(&mut self, memory: Span, purpose: Purpose) -> Result<Registration, RailError> {
+        let reads = self.inner.remote_reads();
+        let reads = reads.ok_or_else(|| RailError::broken("this rail has no remote reads"))?;
+        reads.register(memory, purpose)
+    }
+
+    fn deregister(&mut self, handle: u64) {
+        if let Some(reads) = self.inner.remote_reads() {
+            reads.deregister(handle);
+        }
+    }
+
+    fn pin(&mut self, memory: Span) -> Result<(), RailError> {
+        (self.inner.remote_reads()).map_or(Ok(()), |reads| reads.pin(memory))
+    }
+
+    fn unpin(&mut self, memory: Span) {
+        if let Some(reads) = self.inner.remote_reads() {
+            reads.unpin(memory);
+        }
+    }
+
+    fn read(&mut self, lane: LaneId, read: Read<'_>) {
+        let fault = self.switch.get();
+        if self.tampering.is_silent(lane, fault) {
+            return;
+        }
+        if fault == Some(Fault::CompleteEarly) {
+            self.tampering.reads_to_report.push(lane);
+            *self.tampering.reads_reported.entry(lane).or_default() += 1;
+        }
+        if let Some(reads) = self.inner.remote_reads() {
+            reads.read(lane, read);
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Tools for testing rails, and what runs over them.
+
+pub mod conformance;
+pub mod fault;
