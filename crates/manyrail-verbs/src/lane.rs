@@ -6,22 +6,18 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use manyrail_core::{RailError, Read};
 
 use crate::Error;
 use crate::ffi::{Chain, QueuePair, Remote, Route};
-use crate::handshake::{End, Link, MAX_NUMBER};
+use crate::handshake::{End, MAX_NUMBER};
+use crate::neighbour::{Search, Searchers};
 use crate::outbox::Outbox;
 use crate::port::{Port, Role};
 use crate::queues::{Queues, Supply};
 use crate::registry::{self, Registry};
-
-/// How long a handshake waits for a neighbour's address, before it leaves the rest to later polls.
-const RESOLVE_WAIT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Lane {
     data: QueuePair,
@@ -40,8 +36,9 @@ struct Path {
     route: Route,
     far_pair: u32,
     max_message: usize,
-    /// Present until the probe pair is connected.
-    resolving: Option<Receiver<Result<(), Error>>>,
+    search: Search,
+    /// Whether the data pair is connected.
+    open: bool,
 }
 
 struct Probe {
@@ -49,13 +46,6 @@ struct Probe {
     /// When it was sent, or since then the data pair was last seen to move.
     since: Instant,
     finished_then: u64,
-}
-
-/// Threads that wait for the kernel to find a RoCE neighbour. Each ends within about a second.
-#[derive(Default)]
-pub(crate) struct Resolvers {
-    threads: Vec<JoinHandle<()>>,
-    process: u32,
 }
 
 impl Lane {
@@ -84,71 +74,48 @@ impl Lane {
     }
 
     /// Connects both pairs to `far`, or starts to.
-    ///
-    /// On RoCE that blocks until the far port answers a neighbour request, which over a dead cable
-    /// takes a second. So a thread connects the probe pair, and the data pair finds the answer cached.
     pub(crate) fn join(
         &mut self,
         far: &End,
         role: Role,
-        resolvers: &mut Resolvers,
+        searchers: &mut Searchers,
     ) -> Result<(), RailError> {
         if self.path.is_some() {
             return Err(RailError::broken("the lane is connected already"));
         }
         let route = self.port.route(&self.near, far, role)?;
-        let (done, resolving) = mpsc::channel();
-        let (probe, far_probe) = (self.probe.clone(), far.probe_pair);
-        let connect_probe = move || drop(done.send(probe.connect(&route, far_probe)));
-        match far.port.link {
-            Link::Ethernet => resolvers.spawn(connect_probe)?,
-            Link::InfiniBand { .. } => connect_probe(),
-        }
         self.path = Some(Path {
             route,
             far_pair: far.data_pair,
             max_message: far.port.max_message.min(self.near.port.max_message) as usize,
-            resolving: Some(resolving),
+            search: searchers.start(&self.probe, route, far.probe_pair)?,
+            open: false,
         });
-        self.finish_joining(RESOLVE_WAIT)
+        self.finish_joining()
     }
 
-    fn finish_joining(&mut self, wait: Duration) -> Result<(), RailError> {
-        let Some(path) = &mut self.path else {
-            return Ok(());
-        };
-        match path
-            .resolving
-            .as_ref()
-            .map(|probe| probe.recv_timeout(wait))
+    fn finish_joining(&mut self) -> Result<(), RailError> {
+        if let Some(path) = &mut self.path
+            && !path.open
+            && path.search.has_found()?
         {
-            None | Some(Err(RecvTimeoutError::Timeout)) => Ok(()),
-            Some(Ok(Ok(()))) => {
-                path.resolving = None;
-                Ok(self.data.connect(&path.route, path.far_pair)?)
-            }
-            Some(Ok(Err(error))) => Err(RailError::broken(format!(
-                "found no way to the far port: {error}"
-            ))),
-            Some(Err(error)) => Err(RailError::broken(error)),
+            self.data.connect(&path.route, path.far_pair)?;
+            path.open = true;
         }
+        Ok(())
     }
 
-    pub(crate) fn is_resolving(&self) -> bool {
-        self.path
-            .as_ref()
-            .is_some_and(|path| path.resolving.is_some())
+    pub(crate) fn is_joining(&self) -> bool {
+        self.path.as_ref().is_some_and(|path| !path.open)
     }
 
     fn is_open(&self) -> bool {
-        self.path
-            .as_ref()
-            .is_some_and(|path| path.resolving.is_none())
+        self.path.as_ref().is_some_and(|path| path.open)
     }
 
     /// Whether [`advance`](Lane::advance) has anything left to do.
     pub(crate) fn is_busy(&self) -> bool {
-        self.outbox.has_waiting() || self.is_resolving()
+        self.outbox.has_waiting() || self.is_joining()
     }
 
     pub(crate) fn advance(
@@ -156,7 +123,7 @@ impl Lane {
         supply: &mut Supply,
         registry: &Registry,
     ) -> Result<(), RailError> {
-        self.finish_joining(Duration::ZERO)?;
+        self.finish_joining()?;
         if self.is_open() {
             self.outbox.post(&self.data, supply, registry)?;
         }
@@ -203,7 +170,10 @@ impl Lane {
                 }
             }
         }
-        if self.is_open() && supply.free_entries > 0 {
+        if let Some(path) = &mut self.path
+            && path.search.has_finished()?
+            && supply.free_entries > 0
+        {
             let mut chain = Chain::default();
             chain.read(0, Remote::default(), None);
             self.probe.post(&mut chain)?;
@@ -226,7 +196,9 @@ impl Lane {
     }
 
     pub(crate) fn halt(&self) {
-        self.data.halt();
+        if self.is_open() {
+            self.data.halt();
+        }
     }
 
     /// Destroys the data pair, and only then gives its buffers back.
@@ -234,32 +206,5 @@ impl Lane {
         self.end_probe(supply);
         drop(self.data);
         self.outbox.abandon(supply);
-    }
-}
-
-impl Resolvers {
-    fn spawn(&mut self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        self.threads.retain(|thread| !thread.is_finished());
-        let thread = thread::Builder::new()
-            .name("manyrail-arp".into())
-            .spawn(work);
-        self.threads
-            .push(thread.map_err(|cause| Error::call("pthread_create", cause))?);
-        self.process = std::process::id();
-        Ok(())
-    }
-}
-
-impl Drop for Resolvers {
-    /// No thread may outlive the rail, since our library may be unloaded next.
-    fn drop(&mut self) {
-        for thread in self.threads.drain(..) {
-            if self.process == std::process::id() {
-                let _ = thread.join();
-            } else {
-                // A forked child has only the handle.
-                std::mem::forget(thread);
-            }
-        }
     }
 }

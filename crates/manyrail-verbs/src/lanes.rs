@@ -83,9 +83,9 @@ impl Lanes {
         }
     }
 
-    pub(crate) fn any_resolving(&self) -> bool {
+    pub(crate) fn any_joining(&self) -> bool {
         let mut busy = self.busy.iter().filter_map(|id| self.lanes.get(id));
-        busy.any(Lane::is_resolving)
+        busy.any(Lane::is_joining)
     }
 
     /// Whether a poll would have something to report, or to post.

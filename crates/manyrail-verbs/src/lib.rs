@@ -21,6 +21,7 @@ mod frames;
 mod handshake;
 mod lane;
 mod lanes;
+mod neighbour;
 mod outbox;
 mod port;
 mod queues;

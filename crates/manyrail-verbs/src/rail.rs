@@ -11,8 +11,9 @@ use manyrail_core::{
 
 use crate::ffi::{Device, DeviceEvent};
 use crate::handshake::{self, End, PortAddress};
-use crate::lane::{Lane, Resolvers};
+use crate::lane::Lane;
 use crate::lanes::Lanes;
+use crate::neighbour::Searchers;
 use crate::port::{Port, Role};
 use crate::queues::{Queues, Supply};
 use crate::registry::Registry;
@@ -26,7 +27,7 @@ pub struct VerbsRail {
     // Declared first, so that no read is under way when the registrations go.
     lanes: Lanes,
     registry: Registry,
-    resolvers: Resolvers,
+    searchers: Searchers,
     device: Arc<Device>,
     config: VerbsConfig,
     /// The port as it was last seen up.
@@ -47,7 +48,7 @@ impl VerbsRail {
             port: Arc::new(Port::query(&device, &config)?),
             lanes: Lanes::new(Queues::new(&device)?),
             registry: Registry::new(device.clone()),
-            resolvers: Resolvers::default(),
+            searchers: Searchers::default(),
             device,
             config,
             port_is_stale: false,
@@ -80,7 +81,7 @@ impl VerbsRail {
 
     fn join(&mut self, id: LaneId, far: &[u8], role: Role) -> Result<(), RailError> {
         let join = |lane: &mut Lane, _: &mut Supply| {
-            lane.join(&End::decode(far)?, role, &mut self.resolvers)
+            lane.join(&End::decode(far)?, role, &mut self.searchers)
         };
         let joined = self.lanes.change(id, join);
         let joined = joined.unwrap_or_else(|| Err(RailError::broken("the lane has ended")));
@@ -233,7 +234,7 @@ impl Rail for VerbsRail {
         }
         if self.lanes.has_news() || !self.warnings.is_empty() {
             Duration::ZERO
-        } else if self.lanes.any_resolving() {
+        } else if self.lanes.any_joining() {
             EVENT_INTERVAL
         } else {
             Duration::MAX

@@ -105,6 +105,10 @@ impl QueuePair {
         unsafe { (*self.pair.as_ptr()).qp_num }
     }
 
+    pub(crate) fn completions(&self) -> &Arc<CompletionQueue> {
+        &self.completions
+    }
+
     pub(crate) fn max_inline(&self) -> usize {
         self.max_inline
     }
@@ -149,7 +153,7 @@ impl QueuePair {
     /// Puts the pair in the error state, in which it takes no more buffers and flushes its requests.
     pub(crate) fn halt(&self) {
         if self.pair.is_ours() {
-            // It fails only where the pair never started or the device is gone.
+            // It fails only if the device is gone.
             let _ = self.enter(IBV_QPS_ERR, &mut ibv_qp_attr::default(), 0);
         }
     }

@@ -4,6 +4,7 @@
 //! named twice will do. The tests in `faults` also break links, and so run only in the guest. Some
 //! tests change the process's limits: pass `--ignored --test-threads 1`.
 
+mod conformance;
 mod faults;
 mod frames;
 mod host;
