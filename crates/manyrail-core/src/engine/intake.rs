@@ -10,6 +10,8 @@ pub(super) struct Intake<'a> {
     pub hub: &'a mut Hub,
     pub peers: &'a mut Peers,
     pub rail: usize,
+    /// Whether a lane has had an event.
+    pub busy: bool,
 }
 
 impl Intake<'_> {
@@ -34,6 +36,7 @@ impl Intake<'_> {
         };
         let peer = self.peers.get(id)?;
         let index = peer.lane_index(lane)?;
+        self.busy = true;
         let fault = match handle(peer, self.hub, index) {
             Ok(outcome) => return Some(outcome),
             Err(fault) => fault,

@@ -107,20 +107,21 @@ impl Engine {
         self.hub.now = self.hub.now.max(now);
     }
 
-    /// Polls every rail once, and does all that is due.
-    pub fn progress(&mut self) {
+    /// Polls every rail once, and does all that is due. Returns whether any frame or read came in.
+    pub fn progress(&mut self) -> bool {
         self.hub.round += 1;
         self.flush();
-        for (index, rail) in self.rails.iter_mut().enumerate() {
-            rail.poll(
-                self.hub.now,
-                &mut Intake {
-                    hub: &mut self.hub,
-                    peers: &mut self.peers,
-                    rail: index,
-                },
-            );
+        let mut intake = Intake {
+            hub: &mut self.hub,
+            peers: &mut self.peers,
+            rail: 0,
+            busy: false,
+        };
+        for rail in &mut self.rails {
+            rail.poll(intake.hub.now, &mut intake);
+            intake.rail += 1;
         }
+        let busy = intake.busy;
         // After the poll, so that a stall of our own is not taken for a peer's.
         while let Some(&Reverse((due, id))) = self
             .hub
@@ -136,6 +137,7 @@ impl Engine {
         self.hub.expire_strangers();
         self.settle();
         self.flush();
+        busy
     }
 
     /// The oldest completion that has not been handed out.
@@ -201,7 +203,7 @@ impl Engine {
             .all(|peer| peer.has_taken_leave(&self.hub))
     }
 
-    /// Ends every lane, and completes every operation that is left as cancelled.
+    /// Closes every rail, and completes every operation that is left as cancelled.
     pub fn abort(&mut self) {
         self.hub.closing = true;
         self.peers
@@ -210,6 +212,8 @@ impl Engine {
             .posted
             .end_all(|_| true, &Error::Cancelled, &mut self.hub.completions);
         self.settle();
+        // The ports are let go now, though the engine may be kept for its completions.
+        self.rails.fill_with(|| Box::new(mirror::Mirror::default()));
     }
 
     /// The counters of every rail and lane.

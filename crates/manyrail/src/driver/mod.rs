@@ -1,0 +1,277 @@
+//! Runs an engine: on its callers' threads while they call, and on a helper thread when they stop.
+//!
+//! This is what [`Endpoint`](crate::Endpoint) and the libfabric provider share, and no promise to
+//! other users.
+
+mod helper;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use manyrail_core::engine::Level;
+pub use manyrail_core::engine::{ClaimId, Completion, Engine, Event, ReceiveId};
+use manyrail_core::{Address, Stats, Time};
+pub use manyrail_core::{Buffer, Span};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::{Builder, OpenError, log};
+
+/// A program that only sends is polled for this often, so that it does not vie with the helper.
+const POLL_AT_LEAST: Duration = Duration::from_micros(250);
+/// How long a waiting caller polls in vain before it sleeps.
+const SPIN: Duration = Duration::from_micros(300);
+const CLOSING_TICK: Duration = Duration::from_millis(1);
+
+/// Takes an engine's completions. It is called under the driver's lock, on any thread.
+pub trait Handler: Send + 'static {
+    /// Takes one.
+    fn complete(&mut self, completion: Completion);
+}
+
+/// An engine, its lock and its helper thread. Dropping it closes it.
+pub struct Driver<H: Handler> {
+    shared: Arc<Shared<H>>,
+    helper: Mutex<Option<JoinHandle<()>>>,
+    address: Address,
+    linger: Duration,
+    /// A forked child has our sockets but not our thread, and must leave both alone.
+    process: u32,
+}
+
+struct Shared<H> {
+    state: Mutex<State<H>>,
+    /// Wakes callers that sleep until something completes.
+    completed: Condvar,
+    /// Wakes the helper.
+    bell: EventFd,
+    /// Set by a caller's poll, and cleared by the helper, which takes over if it stays so.
+    attended: AtomicBool,
+    epoch: Instant,
+}
+
+struct State<H> {
+    // First, so that the rails let go of memory that the handler may own.
+    engine: Engine,
+    handler: H,
+    polled_at: Time,
+    /// Whether the helper sleeps on a deadline that a call may bring forward.
+    helper_asleep: bool,
+    sleepers: usize,
+    closed: bool,
+}
+
+pub(crate) fn new_bell() -> std::io::Result<EventFd> {
+    Ok(EventFd::from_flags(
+        EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
+    )?)
+}
+
+impl<H: Handler> Shared<H> {
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State<H>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Locks, and tells the engine the time.
+    #[inline]
+    fn enter(&self) -> (MutexGuard<'_, State<H>>, Time) {
+        let mut state = self.lock();
+        let now = Time::ZERO + self.epoch.elapsed();
+        state.engine.set_time(now);
+        (state, now)
+    }
+
+    /// Hands out what the engine has finished, and what it has to say.
+    #[inline]
+    fn dispatch(&self, state: &mut State<H>) {
+        let mut any = false;
+        while let Some(completion) = state.engine.next_completion() {
+            state.handler.complete(completion);
+            any = true;
+        }
+        if any && state.sleepers > 0 {
+            self.completed.notify_all();
+        }
+        while let Some(notice) = state.engine.next_notice() {
+            let level = match notice.level {
+                Level::Error => tracing::Level::ERROR,
+                Level::Warn => tracing::Level::WARN,
+                Level::Debug => tracing::Level::DEBUG,
+            };
+            log::tell(level, &notice.text);
+        }
+    }
+
+    /// One poll on a caller's thread.
+    #[inline]
+    fn poll(&self, state: &mut State<H>, now: Time) -> bool {
+        self.attended.store(true, Ordering::Relaxed);
+        state.polled_at = now;
+        state.engine.progress()
+    }
+
+    /// Ends a caller's turn.
+    #[inline]
+    fn leave(&self, state: &mut State<H>) {
+        self.dispatch(state);
+        if std::mem::take(&mut state.helper_asleep) {
+            self.ring();
+        }
+    }
+
+    fn ring(&self) {
+        // It fails only if the count is full, which wakes the helper as well.
+        let _ = self.bell.write(1);
+    }
+}
+
+impl<H: Handler> Driver<H> {
+    /// Opens the rails and starts the helper.
+    pub fn open(builder: Builder, handler: H) -> Result<Driver<H>, OpenError> {
+        let (engine, linger) = builder.assemble()?;
+        let address = engine.address();
+        let state = State {
+            engine,
+            handler,
+            polled_at: Time::ZERO,
+            helper_asleep: false,
+            sleepers: 0,
+            closed: false,
+        };
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            completed: Condvar::new(),
+            bell: new_bell().map_err(OpenError::System)?,
+            attended: AtomicBool::new(false),
+            epoch: Instant::now(),
+        });
+        let helper = helper::spawn(Arc::clone(&shared)).map_err(OpenError::System)?;
+        Ok(Driver {
+            shared,
+            helper: Mutex::new(Some(helper)),
+            address,
+            linger,
+            process: std::process::id(),
+        })
+    }
+
+    /// The endpoint's address.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Runs `call` under the lock, then gives new completions to the handler.
+    #[inline]
+    pub fn with<R>(&self, call: impl FnOnce(&mut Engine, &mut H) -> R) -> R {
+        let (mut guard, now) = self.shared.enter();
+        let state = &mut *guard;
+        let outcome = call(&mut state.engine, &mut state.handler);
+        if now >= state.polled_at + POLL_AT_LEAST {
+            self.shared.poll(state, now);
+        }
+        self.shared.leave(state);
+        outcome
+    }
+
+    /// Polls once.
+    #[inline]
+    pub fn progress(&self) {
+        let (mut state, now) = self.shared.enter();
+        self.shared.poll(&mut state, now);
+        self.shared.leave(&mut state);
+    }
+
+    /// Has the helper drive from now on, until the next poll. For a caller that is about to sleep.
+    pub fn hand_over(&self) {
+        self.shared.attended.store(false, Ordering::Relaxed);
+        self.shared.ring();
+    }
+
+    /// The engine's counters.
+    pub fn stats(&self) -> Stats {
+        self.shared.lock().engine.stats()
+    }
+
+    /// Polls, at least once, and then sleeps, until `ready` gives something or `timeout` is over.
+    /// `ready` must depend on completions alone.
+    pub(crate) fn wait<R>(
+        &self,
+        timeout: Duration,
+        mut ready: impl FnMut(&mut H) -> Option<R>,
+    ) -> Option<R> {
+        let (mut state, mut now) = self.shared.enter();
+        let (deadline, mut busy_at) = (now + timeout, now);
+        if let Some(outcome) = ready(&mut state.handler) {
+            return Some(outcome);
+        }
+        while now < busy_at + SPIN {
+            if self.shared.poll(&mut state, now) {
+                busy_at = now;
+            }
+            self.shared.leave(&mut state);
+            match ready(&mut state.handler) {
+                None if now < deadline => drop(state),
+                outcome => return outcome,
+            }
+            (state, now) = self.shared.enter();
+        }
+        self.hand_over();
+        state.sleepers += 1;
+        let mut outcome = None;
+        let waiting = |state: &mut State<H>| {
+            outcome = ready(&mut state.handler);
+            outcome.is_none()
+        };
+        let woken = self
+            .shared
+            .completed
+            .wait_timeout_while(state, deadline - now, waiting);
+        woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
+        outcome
+    }
+
+    /// Lingers until `settled` holds and peers have what we sent, or for as long as the policy
+    /// allows. Then completes what is left as cancelled, and stops the helper.
+    pub(crate) fn close(&self, settled: impl Fn(&H) -> bool) {
+        if std::process::id() != self.process {
+            return std::mem::forget(Arc::clone(&self.shared));
+        }
+        let Some(helper) = self
+            .helper
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take()
+        else {
+            return;
+        };
+        let start = Instant::now();
+        self.wait(self.linger, |handler| settled(handler).then_some(()));
+        self.with(|engine, _| engine.begin_close());
+        while !self.with(|engine, _| engine.has_taken_leave()) && start.elapsed() < self.linger {
+            self.hand_over();
+            std::thread::sleep(CLOSING_TICK);
+        }
+        self.with(|engine, _| engine.abort());
+        self.shared.lock().closed = true;
+        self.hand_over();
+        // A panic there has been printed already.
+        let _ = helper.join();
+    }
+}
+
+impl<H: Handler> Drop for Driver<H> {
+    fn drop(&mut self) {
+        self.close(|_| true);
+        if std::process::id() != self.process {
+            // Even letting go of the thread's handle would touch a thread that is not there.
+            std::mem::forget(
+                self.helper
+                    .get_mut()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .take(),
+            );
+        }
+    }
+}

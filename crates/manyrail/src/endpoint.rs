@@ -1,0 +1,257 @@
+//! The safe face of the engine.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use nix::sys::eventfd::EventFd;
+
+use crate::borrowed::{Loan, without_unwinding};
+use crate::driver::{ClaimId, Driver, ReceiveId, new_bell};
+use crate::request::{Core, Outcome, Requests, Ticket, ended, received};
+use crate::{
+    Access, Address, Builder, Envelope, Error, Filter, Memory, Message, OpenError, PeerId, Region,
+    Registered, Remote, Request, Stats,
+};
+
+/// A process's network ports, as one. Any number of threads may share it.
+///
+/// Blocking calls borrow their memory. The `post_` calls return at once, with a [`Request`] that
+/// owns the memory until the operation has ended.
+///
+/// Dropping the endpoint closes it. That lingers, for at most the policy's `linger`, until peers
+/// have what was sent to them; whatever is still pending then ends with [`Error::Cancelled`].
+pub struct Endpoint {
+    core: Core,
+    bell: Arc<EventFd>,
+}
+
+impl Endpoint {
+    /// Opens the rails that the environment and this machine call for.
+    pub fn open() -> Result<Endpoint, OpenError> {
+        Endpoint::builder().open()
+    }
+
+    /// The way to a server, a policy of the program's, or rails of its own.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn start(builder: Builder) -> Result<Endpoint, OpenError> {
+        let bell = Arc::new(new_bell().map_err(OpenError::System)?);
+        let driver = Driver::open(builder, Requests::new(Arc::clone(&bell)))?;
+        Ok(Endpoint {
+            core: Arc::new(driver),
+            bell,
+        })
+    }
+
+    /// What peers need to reach this endpoint.
+    pub fn address(&self) -> Address {
+        self.core.address()
+    }
+
+    /// The peer at `address`, which may be our own. Nothing is opened until there is traffic.
+    pub fn peer(&self, address: &Address) -> PeerId {
+        self.core.with(|engine, _| engine.peer(address))
+    }
+
+    /// The address of one of this endpoint's peers, such as the source of a message.
+    pub fn address_of(&self, peer: PeerId) -> Option<Address> {
+        self.core.with(|engine, _| engine.address_of(peer))
+    }
+
+    /// Sends a message. A bare [`PeerId`] sends it untagged.
+    pub fn send(&self, to: impl Into<Envelope>, bytes: &[u8]) -> Result<(), Error> {
+        let to = to.into();
+        ended(self.block(|| self.start_send(to, bytes)))
+    }
+
+    /// Starts to [`send`](Endpoint::send) all of `bytes`.
+    pub fn post_send<M: Memory>(&self, to: impl Into<Envelope>, bytes: M) -> Request<(), M> {
+        Request::new(&self.core, self.start_send(to.into(), &bytes), bytes, ended)
+    }
+
+    /// Receives the oldest message that `filter` takes, into the start of `buffer`.
+    pub fn recv(&self, filter: Filter, buffer: &mut [u8]) -> Result<Message, Error> {
+        received(self.block(|| self.start_recv(filter, buffer)))
+    }
+
+    /// Starts to [`recv`](Endpoint::recv).
+    pub fn post_recv<M: Memory>(&self, filter: Filter, mut buffer: M) -> Request<Message, M> {
+        Request::new(
+            &self.core,
+            self.start_recv(filter, &mut buffer),
+            buffer,
+            received,
+        )
+    }
+
+    /// The message that a receive with `filter` would take now, if one has come.
+    pub fn peek(&self, filter: Filter) -> Option<Message> {
+        self.core.progress();
+        self.core.with(|engine, _| engine.peek(filter))
+    }
+
+    /// Like [`peek`](Endpoint::peek), and sets the message aside so that no other receive takes it.
+    pub fn claim(&self, filter: Filter) -> Option<Claim<'_>> {
+        self.core.progress();
+        let (id, message) = self.core.with(|engine, _| engine.claim(filter))?;
+        Some(Claim {
+            endpoint: self,
+            id,
+            message,
+        })
+    }
+
+    /// Lets peers read or write `bytes`.
+    pub fn expose(&self, bytes: Vec<u8>, access: Access) -> Region {
+        Region::new(&self.core, bytes, access)
+    }
+
+    /// Writes to a peer's region, and returns when the bytes are there. Reads and writes are not
+    /// ordered against each other, nor against messages.
+    pub fn write(&self, to: Remote, bytes: &[u8]) -> Result<(), Error> {
+        ended(self.block(|| self.start_write(to, bytes)))
+    }
+
+    /// Starts to [`write`](Endpoint::write).
+    pub fn post_write<M: Memory>(&self, to: Remote, bytes: M) -> Request<(), M> {
+        Request::new(&self.core, self.start_write(to, &bytes), bytes, ended)
+    }
+
+    /// Fills `buffer` from a peer's region.
+    pub fn read(&self, from: Remote, buffer: &mut [u8]) -> Result<(), Error> {
+        ended(self.block(|| self.start_read(from, buffer)))
+    }
+
+    /// Starts to [`read`](Endpoint::read).
+    pub fn post_read<M: Memory>(&self, from: Remote, mut buffer: M) -> Request<(), M> {
+        Request::new(
+            &self.core,
+            self.start_read(from, &mut buffer),
+            buffer,
+            ended,
+        )
+    }
+
+    /// `len` zeroed bytes that stay registered with the RDMA rails.
+    pub fn allocate(&self, len: usize) -> Result<Registered, Error> {
+        Registered::new(&self.core, len)
+    }
+
+    /// Polls the rails once. A program that does so as it computes is served sooner than the helper
+    /// thread would.
+    pub fn progress(&self) {
+        self.core.progress();
+    }
+
+    /// A descriptor for event loops. After [`try_wait`](Endpoint::try_wait) has returned true, it
+    /// becomes readable when any request ends.
+    pub fn wait_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    /// Returns true if it is safe to sleep on [`wait_fd`](Endpoint::wait_fd). False means that a
+    /// request has ended since the last call: look at your requests, then call again.
+    pub fn try_wait(&self) -> bool {
+        let armed = self.core.with(|_, requests| requests.arm());
+        if armed {
+            self.core.hand_over();
+        }
+        armed
+    }
+
+    /// The counters of every rail and lane.
+    pub fn stats(&self) -> Stats {
+        self.core.stats()
+    }
+
+    /// Starts an operation on borrowed memory, and does not return before it has ended.
+    fn block(&self, start: impl FnOnce() -> Ticket) -> Outcome {
+        without_unwinding(|| start().redeem(&self.core))
+    }
+
+    fn start_send(&self, to: Envelope, bytes: &[u8]) -> Ticket {
+        Ticket::issue(&self.core, |engine, token| {
+            engine.send(to, Loan::of(bytes).buffer(), token);
+            None
+        })
+    }
+
+    fn start_recv(&self, filter: Filter, buffer: &mut [u8]) -> Ticket {
+        Ticket::issue(&self.core, |engine, token| {
+            Some(engine.receive(filter, Loan::of_mut(buffer).buffer(), token))
+        })
+    }
+
+    fn start_write(&self, to: Remote, bytes: &[u8]) -> Ticket {
+        Ticket::issue(&self.core, |engine, token| {
+            engine.write(to, None, Loan::of(bytes).buffer(), token);
+            None
+        })
+    }
+
+    fn start_read(&self, from: Remote, buffer: &mut [u8]) -> Ticket {
+        Ticket::issue(&self.core, |engine, token| {
+            engine.read(from, Loan::of_mut(buffer).buffer(), token);
+            None
+        })
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.core.close(|requests| requests.orphaned_sends == 0);
+    }
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.address()).finish()
+    }
+}
+
+/// A message that has been set aside. Dropping the claim discards the message.
+#[derive(Debug)]
+#[must_use = "dropping a claim discards its message"]
+pub struct Claim<'a> {
+    endpoint: &'a Endpoint,
+    id: ClaimId,
+    message: Message,
+}
+
+impl Claim<'_> {
+    /// Who sent it, its tag and its length.
+    pub fn message(&self) -> Message {
+        self.message
+    }
+
+    /// Receives it into the start of `buffer`.
+    pub fn recv(self, buffer: &mut [u8]) -> Result<Message, Error> {
+        received(self.endpoint.block(|| self.start(buffer)))
+    }
+
+    /// Starts to [`recv`](Claim::recv) it.
+    pub fn post_recv<M: Memory>(self, mut buffer: M) -> Request<Message, M> {
+        Request::new(
+            &self.endpoint.core,
+            self.start(&mut buffer),
+            buffer,
+            received,
+        )
+    }
+
+    fn start(&self, buffer: &mut [u8]) -> Ticket {
+        Ticket::issue(&self.endpoint.core, |engine, token| {
+            engine.receive_claimed(self.id, Loan::of_mut(buffer).buffer(), token);
+            Some(ReceiveId::default())
+        })
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        // Once received, the message is not there to discard.
+        self.endpoint.core.with(|engine, _| engine.discard(self.id));
+    }
+}

@@ -1,0 +1,52 @@
+//! Makes several network ports one fast, reliable endpoint.
+//!
+//! An [`Endpoint`] opens the *rails* that suit this process, stripes large messages over them by
+//! their measured speed, and goes on when one is lost. Pass its [`Address`] to a peer by any means:
+//!
+//! ```no_run
+//! use manyrail::{Endpoint, Envelope, Filter};
+//!
+//! let (here, there) = (Endpoint::open()?, Endpoint::open()?);
+//! let peer = here.peer(&there.address());
+//! let sending = here.post_send(Envelope::to(peer).tag(7), vec![1; 1 << 20]);
+//! let mut buffer = vec![0; 1 << 20];
+//! let message = there.recv(Filter::tag(7), &mut buffer)?;
+//! sending.wait().0?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Every message is delivered once, or its operation ends with an [`Error`]. Messages from one
+//! sender match receives in the order sent. Calls make progress on the caller's thread; when the
+//! program makes none for a few milliseconds, a helper thread takes over.
+//!
+//! Warnings go to the program's `tracing` subscriber, or without one to stderr, as far as
+//! `MANYRAIL_LOG` allows.
+
+mod borrowed;
+#[doc(hidden)]
+pub mod driver;
+mod endpoint;
+mod log;
+mod lookup;
+mod memory;
+mod open;
+mod request;
+
+pub use endpoint::{Claim, Endpoint};
+pub use lookup::lookup;
+pub use manyrail_core::{
+    Access, Address, Envelope, Error, Filter, LaneStats, LinkState, Message, PeerId, PeerLost,
+    RailStats, Remote, Role, Stats, Traffic, Until,
+};
+pub use memory::{Memory, Region, Registered};
+pub use open::{Builder, OpenError};
+pub use rail_manager::Policy;
+pub use request::Request;
+
+/// What a transport implements, to be given to [`Builder::rail`].
+pub mod rail {
+    pub use manyrail_core::{
+        Events, LaneId, MAX_HEADER, MAX_PAYLOAD, MIN_PAYLOAD, Payload, Place, Purpose, Rail,
+        RailError, RailInfo, Reach, Read, Registration, RemoteReads, Span, Time,
+    };
+}

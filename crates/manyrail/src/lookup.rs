@@ -1,0 +1,42 @@
+//! Asks a server for its address.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use manyrail_core::Address;
+use manyrail_core::engine::{PREAMBLE, identity, who};
+
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// The address of the endpoint that [listens](crate::Builder::listen) at `server`.
+///
+/// It keeps calling until `timeout`, since the server may not be up yet.
+pub fn lookup(server: SocketAddr, timeout: Duration) -> io::Result<Address> {
+    let start = Instant::now();
+    let left = || timeout.saturating_sub(start.elapsed()).max(PAUSE);
+    let mut stream = loop {
+        match TcpStream::connect_timeout(&server, left()) {
+            // With nobody on a local port, a call may be given that very port and reach itself.
+            Ok(stream) if stream.local_addr().ok() == Some(server) => {}
+            Ok(stream) => break stream,
+            Err(error) if start.elapsed() >= timeout => return Err(error),
+            Err(_) => std::thread::sleep(PAUSE),
+        }
+    };
+    stream.set_read_timeout(Some(left().max(Duration::from_secs(1))))?;
+    let (header, payload) =
+        manyrail_tcp::exchange(&mut stream, &PREAMBLE, &who()).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("what listens there does not answer as a manyrail server ({error})"),
+            )
+        })?;
+    let address = identity(&header, &payload)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    Ok(if server.ip().is_loopback() {
+        address
+    } else {
+        address.reached_at(server)
+    })
+}

@@ -1,0 +1,132 @@
+//! Memory that operations and peers may use while the program goes on.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use crate::borrowed::Loan;
+use crate::request::Core;
+use crate::{Access, Error};
+
+/// What a [`Request`](crate::Request) can own: a `Vec<u8>`, or [`Registered`] memory.
+pub trait Memory: DerefMut<Target = [u8]> + Send + sealed::Sealed {}
+
+pub(crate) mod sealed {
+    pub trait Sealed {
+        /// The same bytes, at the same address.
+        fn into_vec(self) -> Vec<u8>;
+    }
+}
+
+impl Memory for Vec<u8> {}
+
+impl sealed::Sealed for Vec<u8> {
+    fn into_vec(self) -> Vec<u8> {
+        self
+    }
+}
+
+/// Memory that stays registered with every RDMA rail, so that transfers in it do not each pay for
+/// that. Any part of it can be given to a blocking call, and all of it to a non-blocking one.
+///
+/// A peer that was sent some of it may be able to read all of it, until it is dropped.
+pub struct Registered {
+    core: Core,
+    bytes: Vec<u8>,
+    loan: Loan,
+}
+
+impl Registered {
+    pub(crate) fn new(core: &Core, len: usize) -> Result<Registered, Error> {
+        let mut bytes = vec![0; len];
+        let loan = Loan::of_mut(&mut bytes);
+        core.with(|engine, _| engine.pin(loan.span()))?;
+        Ok(Registered {
+            core: Arc::clone(core),
+            bytes,
+            loan,
+        })
+    }
+}
+
+impl Memory for Registered {}
+
+impl sealed::Sealed for Registered {
+    fn into_vec(mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+}
+
+impl Deref for Registered {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl DerefMut for Registered {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        self.core.with(|engine, _| engine.unpin(self.loan.span()));
+    }
+}
+
+/// Memory that peers may read or write, given its [`key`](Region::key). Dropping it closes it.
+pub struct Region {
+    core: Core,
+    key: u64,
+    bytes: Vec<u8>,
+    loan: Loan,
+}
+
+impl Region {
+    pub(crate) fn new(core: &Core, mut bytes: Vec<u8>, access: Access) -> Region {
+        let loan = Loan::of_mut(&mut bytes);
+        // Random, so that a stale key does not name a later region.
+        let mut key = crate::open::random().map_or(0, u64::from_le_bytes);
+        while core
+            .with(|engine, _| engine.expose(key, loan.buffer(), access))
+            .is_err()
+        {
+            key = key.wrapping_add(1);
+        }
+        Region {
+            core: Arc::clone(core),
+            key,
+            bytes,
+            loan,
+        }
+    }
+
+    /// What a peer puts in [`Remote::key`](crate::Remote::key).
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// Copies the region's bytes from `offset` into `bytes`, and returns how many there were. Bytes
+    /// that a peer is writing meanwhile may be old or new.
+    pub fn copy_out(&self, offset: usize, bytes: &mut [u8]) -> usize {
+        self.core.with(|_, _| self.loan.copy_out(offset, bytes))
+    }
+
+    /// Copies `bytes` into the region at `offset`, and returns how many fitted.
+    pub fn copy_in(&self, offset: usize, bytes: &[u8]) -> usize {
+        self.core.with(|_, _| self.loan.copy_in(offset, bytes))
+    }
+
+    /// Closes the region and returns its memory. Reads and writes still under way in it fail.
+    pub fn close(mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.core.with(|engine, _| engine.conceal(self.key));
+    }
+}

@@ -1,0 +1,152 @@
+//! Opens the rails of a plan, each with its transport.
+
+use std::error::Error;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+
+use manyrail_core::engine::Mount;
+use manyrail_core::{Rail, Role};
+use manyrail_tcp::{TcpConfig, TcpRail};
+use rail_manager::{
+    Class, IpTarget, Plan, PlannedRail, Policy, Process, RdmaTarget, Target, Topology, Transport,
+};
+use tracing::Level;
+
+use super::OpenError;
+use crate::log;
+
+type Opening = Result<Box<dyn Rail>, Box<dyn Error>>;
+
+#[derive(Default)]
+pub(super) struct Opened {
+    pub rails: Vec<(Box<dyn Rail>, Mount)>,
+    /// Each primary rail's name, and why it was taken.
+    pub reasons: Vec<String>,
+    pub named: bool,
+}
+
+/// The rail of contact lines. It is bound to no device, so that any path will do.
+pub(super) fn open_contact(
+    points: Option<&[IpAddr]>,
+    ports: Option<RangeInclusive<u16>>,
+) -> io::Result<TcpRail> {
+    let listen = |ip: IpAddr| {
+        let mut config = TcpConfig::new("contact", [(ip, 0)]);
+        config.ports = ports.clone();
+        TcpRail::open(config)
+    };
+    if let Some(&[only]) = points {
+        return listen(only);
+    }
+    // The IPv6 socket takes both families, on kernels that have IPv6.
+    listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => Err(error),
+        _ => listen(Ipv4Addr::UNSPECIFIED.into()),
+    })
+}
+
+/// Plans and opens. If nothing opens and nothing was named, it plans again without that class.
+pub(super) fn open_planned(topology: &Topology, mut policy: Policy) -> Result<Opened, OpenError> {
+    let process = Process::current();
+    let mut skipped = Vec::new();
+    loop {
+        let plan = Plan::new(topology, &policy, &process)?;
+        let mut opened = Opened {
+            named: plan.named,
+            ..Opened::default()
+        };
+        let failures = opened.add(&plan.rails, Role::Primary, policy.transport());
+        if !opened.rails.is_empty() {
+            plan.warnings
+                .iter()
+                .for_each(|warning| log::tell_once(Level::WARN, &warning.message));
+            for failure in failures {
+                log::tell_once(
+                    Level::WARN,
+                    &format!("a rail cannot be opened, and the job runs without it: {failure}"),
+                );
+            }
+            for failure in opened.add(&plan.standby, Role::Standby, policy.transport()) {
+                log::tell_once(
+                    Level::INFO,
+                    &format!("a standby rail cannot be opened: {failure}"),
+                );
+            }
+            if plan.rails.iter().all(|rail| rail.class != Class::Loopback) {
+                opened.add_loopback();
+            }
+            return Ok(opened);
+        }
+        let (class, cause) = (plan.rails[0].class, failures.join("; "));
+        if plan.named || class == Class::Loopback || skipped.contains(&class) {
+            return Err(OpenError::NoRail(cause));
+        }
+        skipped.push(class);
+        policy.skip_class(class, cause);
+    }
+}
+
+impl Opened {
+    /// Returns the name and cause of each rail that would not open.
+    fn add(&mut self, rails: &[PlannedRail], role: Role, transport: &Transport) -> Vec<String> {
+        let mut failures = Vec::new();
+        for planned in rails {
+            let opening = match &planned.target {
+                Target::Ip(target) => open_tcp(planned, target, transport),
+                Target::Rdma(target) => open_verbs(planned, target),
+                _ => Err("no transport here drives this kind of port".into()),
+            };
+            match opening {
+                Ok(rail) => {
+                    self.rails.push((
+                        rail,
+                        Mount {
+                            role,
+                            wire: Some(planned.physical.clone()),
+                            socket: planned.socket,
+                        },
+                    ));
+                    self.reasons.extend(
+                        (role == Role::Primary)
+                            .then(|| format!("{} ({})", planned.name, planned.why)),
+                    );
+                }
+                Err(cause) => failures.push(format!("{}: {cause}", planned.name)),
+            }
+        }
+        failures
+    }
+
+    /// For peers in our own network namespace. Where loopback is down they use the other rails.
+    fn add_loopback(&mut self) {
+        if let Ok(rail) = TcpRail::open(TcpConfig::new("lo", [(Ipv4Addr::LOCALHOST.into(), 8)])) {
+            self.rails.push((
+                Box::new(rail),
+                Mount {
+                    role: Role::Local,
+                    ..Mount::default()
+                },
+            ));
+        }
+    }
+}
+
+fn open_tcp(planned: &PlannedRail, target: &IpTarget, transport: &Transport) -> Opening {
+    let addresses = target
+        .addresses
+        .iter()
+        .map(|address| (address.addr(), address.prefix_len()));
+    let mut config = TcpConfig::new(&planned.name, addresses);
+    config.device = Some(target.interface.clone());
+    config.ports = target
+        .tcp_port
+        .map(|port| port..=port)
+        .or(transport.tcp_ports.clone());
+    config.nominal_rate = planned.rate.map(|rate| rate.bytes_per_second() as f64);
+    Ok(Box::new(TcpRail::open(config)?))
+}
+
+fn open_verbs(_: &PlannedRail, _: &RdmaTarget) -> Opening {
+    Err("this build has no verbs transport".into())
+}

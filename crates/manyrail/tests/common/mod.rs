@@ -1,0 +1,44 @@
+//! Endpoints on loopback.
+#![allow(dead_code)]
+
+use manyrail::{Builder, Endpoint, PeerId, Policy};
+
+pub(crate) const TWO_RAILS: &str = "127.0.0.1,127.0.0.2";
+
+pub(crate) fn builder(rails: &str, policy: &str) -> Builder {
+    let mut policy = Policy::from_toml(policy).unwrap();
+    policy.set_rails(rails).unwrap();
+    Endpoint::builder()
+        .policy(policy)
+        .contact_points([[127, 0, 0, 1]])
+}
+
+/// A sender, a receiver, and the sender's name for the receiver.
+pub(crate) fn pair() -> (Endpoint, Endpoint, PeerId) {
+    let [a, b] = [(); 2].map(|()| builder(TWO_RAILS, "").open().unwrap());
+    let peer = a.peer(&b.address());
+    (a, b, peer)
+}
+
+/// Bytes that differ by `seed` and by offset.
+pub(crate) fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    for (index, word) in bytes.chunks_mut(8).enumerate() {
+        let value = (seed << 40 | index as u64)
+            .wrapping_add(1)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        word.copy_from_slice(&value.to_be_bytes()[..word.len()]);
+    }
+    bytes
+}
+
+/// Calls `attempt` until it gives something. A test that would hang fails instead.
+pub(crate) fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    for _ in 0..60_000 {
+        if let Some(outcome) = attempt() {
+            return outcome;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    panic!("it never happened");
+}
