@@ -19,7 +19,8 @@ slotmap::new_key_type! {
 
 /// One opened port, which carries frames over *lanes*: connections to rails of other endpoints.
 ///
-/// A frame is a header and a payload, both opaque. The rules:
+/// A frame is a header and a payload, both opaque. The header has 1 to [`MAX_HEADER`] bytes; the
+/// payload may be empty. The rules, which `manyrail_testkit::conformance` checks:
 ///
 /// 1. Frames arrive in the order sent on their lane, once each, unchanged and with their bounds.
 /// 2. A lane that cannot keep rule 1 delivers nothing more. It should say so, by
@@ -29,6 +30,9 @@ slotmap::new_key_type! {
 ///    memory concerned is neither read nor written again.
 ///
 /// The engine does the rest: pairing, striping, ordering across lanes, credit and failover.
+///
+/// A rail that wraps another must pass on every method, the provided ones too: a `recall` that goes
+/// no further leaves the inner rail using memory that may have been freed.
 pub trait Rail: Send {
     /// Who this rail is. Asked once.
     fn info(&self) -> RailInfo;
@@ -44,9 +48,12 @@ pub trait Rail: Send {
     /// A rail that can call the other by itself returns `None`, and frames may be sent at once; the
     /// other end announces the lane with [`Events::accepted`]. A rail that needs an exchange first
     /// returns an offer, of at most 512 bytes, which the engine takes to [`accept`](Rail::accept).
+    ///
+    /// Adverts, offers and answers come over the network, and may be malformed.
     fn connect(&mut self, lane: LaneId, advert: &[u8]) -> Result<Option<Vec<u8>>, RailError>;
 
-    /// Opens the far end of an offered lane. The answer is taken to [`confirm`](Rail::confirm).
+    /// Opens the far end of an offered lane. The answer, of at most 512 bytes, is taken to
+    /// [`confirm`](Rail::confirm). Nothing is sent from this end until a frame has arrived at it.
     fn accept(&mut self, lane: LaneId, offer: &[u8]) -> Result<Vec<u8>, RailError> {
         let _ = (lane, offer);
         Err(RailError::broken("this rail takes no offers"))
@@ -61,18 +68,22 @@ pub trait Rail: Send {
     /// Queues a frame. It may wait for [`flush`](Rail::flush).
     ///
     /// A rail queues whatever it is given: the engine bounds what is in flight. A failure is
-    /// reported by a later [`poll`](Rail::poll).
+    /// reported by a later [`poll`](Rail::poll). The header must be copied, and so must a payload
+    /// that is not [lent](Payload::lent).
     fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>);
 
-    /// Starts all queued frames and reads on their way. What does not fit goes in later polls.
+    /// Starts all queued frames and reads on their way, since no poll may follow for a while. What
+    /// does not fit goes in later polls, with no further flush.
     fn flush(&mut self) {}
 
-    /// Does a bounded amount of work, and reports what happened.
+    /// Does a bounded amount of work, and reports what happened. Every rail is polled in every
+    /// round of progress, so a poll with nothing to do must be cheap.
     fn poll(&mut self, now: Time, events: &mut dyn Events);
 
     /// Takes back the part of `memory` that `lane` was [lent](Payload::lent) or told to
     /// [fill](Place::Into), while the lane lives on. Frames that are still to be sent from it must
-    /// be copied, and the rest of one that is arriving there must be dropped.
+    /// be copied, and the rest of one that is arriving there must be dropped as if it had got
+    /// [`Place::Skip`]. A rail that keeps no lent payload and never calls `place` has nothing to do.
     fn recall(&mut self, lane: LaneId, memory: Span) {
         let _ = (lane, memory);
     }
@@ -94,7 +105,9 @@ pub trait Rail: Send {
     }
 
     /// Prepares for a sleep on [`wait_fd`](Rail::wait_fd). Returns how long that may last:
-    /// zero if there is work already, [`Duration::MAX`] if the descriptor tells of everything.
+    /// zero if there is work already, [`Duration::MAX`] if the descriptor tells of everything. Work
+    /// is a call, a frame, a failure, a finished read, or room for what is queued. An idle rail must
+    /// allow a sleep, though none need follow.
     fn arm(&mut self) -> Duration {
         Duration::MAX
     }
@@ -114,7 +127,8 @@ pub trait RemoteReads {
     /// pushed in frames instead.
     fn register(&mut self, memory: Span, purpose: Purpose) -> Result<Registration, RailError>;
 
-    /// Undoes [`register`](RemoteReads::register). Nobody can use the memory through it afterwards.
+    /// Undoes [`register`](RemoteReads::register). Nobody can use the memory through it afterwards:
+    /// a read with its key fails, as does any read that reaches outside registered memory.
     fn deregister(&mut self, handle: u64);
 
     /// Registers `memory` until [`unpin`](RemoteReads::unpin), so that transfers within it are spared
@@ -187,7 +201,8 @@ pub trait Events {
     fn frame(&mut self, lane: LaneId, header: &[u8], payload: &[u8]);
 
     /// The header of the lane's next frame has arrived, and `len` bytes of payload will follow.
-    /// Optional: it lets a rail read payloads straight into their place.
+    /// Optional: it lets a rail read payloads straight into their place. It is asked at most once for a
+    /// frame, and the lane reports no other frame until that one has ended.
     fn place(&mut self, lane: LaneId, header: &[u8], len: usize) -> Place;
 
     /// The payload of a frame that got [`Place::Into`] or [`Place::Skip`] has all been read.
