@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use manyrail_core::engine::Mount;
 use manyrail_core::{Rail, Role};
 use manyrail_tcp::{TcpConfig, TcpRail};
+use manyrail_verbs::{VerbsConfig, VerbsRail};
 use rail_manager::{
     Class, IpTarget, Plan, PlannedRail, Policy, Process, RdmaTarget, Target, Topology, Transport,
 };
@@ -147,6 +148,12 @@ fn open_tcp(planned: &PlannedRail, target: &IpTarget, transport: &Transport) -> 
     Ok(Box::new(TcpRail::open(config)?))
 }
 
-fn open_verbs(_: &PlannedRail, _: &RdmaTarget) -> Opening {
-    Err("this build has no verbs transport".into())
+fn open_verbs(planned: &PlannedRail, target: &RdmaTarget) -> Opening {
+    let mut config = VerbsConfig::new(&target.device, target.port);
+    config.gid_index = target.verbs.gid_index;
+    config.pkey = target.verbs.pkey;
+    config.service_level = target.verbs.service_level;
+    config.traffic_class = target.verbs.traffic_class;
+    config.nominal_rate = planned.rate.map(|rate| rate.bytes_per_second() as f64);
+    Ok(Box::new(VerbsRail::open(config)?))
 }
