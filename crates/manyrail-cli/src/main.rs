@@ -1,6 +1,8 @@
 //! The `manyrail` command.
 
+mod bench;
 mod doctor;
+mod figures;
 mod inputs;
 mod output;
 mod plan;
@@ -26,6 +28,8 @@ enum Command {
     Plan(plan::Args),
     /// Find what is wrong or wasteful on this node, and the cure
     Doctor(doctor::Args),
+    /// Measure latency, throughput and each rail's share, checking every byte
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +37,7 @@ fn main() -> ExitCode {
         Command::Topo(args) => topo::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Bench(args) => bench::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("manyrail: {error:#}");

@@ -1,0 +1,59 @@
+//! Both ends in one process, over loopback rails.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use manyrail::Endpoint;
+use manyrail_tcp::{TcpConfig, TcpRail};
+
+use super::caller::Caller;
+use super::listener;
+use super::report::RailBytes;
+
+/// Each rail's address, and its pace in Mbit/s. The faster is first.
+pub(super) const RAILS: [(Ipv4Addr, u64); 2] = [
+    (Ipv4Addr::new(127, 0, 0, 1), 1000),
+    (Ipv4Addr::new(127, 0, 0, 2), 500),
+];
+
+pub(super) fn open(rails: &[(Ipv4Addr, u64)], paced: bool) -> Result<Endpoint> {
+    let mut builder = Endpoint::builder()
+        .without_planned_rails()
+        .contact_points([IpAddr::from(Ipv4Addr::LOCALHOST)]);
+    for &(ip, mbit) in rails {
+        let mut config = TcpConfig::new(ip.to_string(), [(IpAddr::from(ip), 32)]);
+        config.pacing_rate = paced.then_some(mbit as f64 * 1e6 / 8.0);
+        let rail = TcpRail::open(config).with_context(|| format!("cannot open a rail on {ip}"))?;
+        builder = builder.rail(rail);
+    }
+    Ok(builder.open()?)
+}
+
+/// A caller, and its listener on a thread.
+pub(super) struct Pair {
+    pub(super) caller: Caller,
+    listener: JoinHandle<Result<Vec<RailBytes>>>,
+}
+
+impl Pair {
+    pub(super) fn open(rails: &[(Ipv4Addr, u64)], paced: bool) -> Result<Pair> {
+        let far = open(rails, paced)?;
+        Ok(Pair {
+            caller: Caller::new(open(rails, paced)?, &far.address()),
+            listener: thread::spawn(|| {
+                // The caller would only learn that its peer has gone.
+                listener::serve(far, |_| Ok(()))
+                    .inspect_err(|error| eprintln!("listener: {error:#}"))
+            }),
+        })
+    }
+
+    pub(super) fn finish(self) -> Result<Vec<RailBytes>> {
+        let rails = self.caller.finish()?;
+        self.listener
+            .join()
+            .map_err(|_| anyhow!("the listener panicked"))??;
+        Ok(rails)
+    }
+}
