@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use manyrail_core::{Events, LaneId, MAX_HEADER, Payload, Rail, RailError, RailInfo, Time};
+use manyrail::rail::{Events, LaneId, MAX_HEADER, Payload, Rail, RailError, RailInfo, Time};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, SockAddr, Socket, Type};
 

@@ -254,6 +254,7 @@ pub struct RailInfo {
     /// Bytes a second, as a first guess.
     pub nominal_rate: Option<f64>,
     /// The longest payload of a frame, either way: from [`MIN_PAYLOAD`] to [`MAX_PAYLOAD`].
+    /// Only rails that agree on it are paired.
     /// Rails that differ in it are not paired.
     pub max_payload: usize,
     /// Whether the rail reaches only endpoints on this host, as loopback does.

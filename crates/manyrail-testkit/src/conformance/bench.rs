@@ -61,8 +61,7 @@ impl Bench {
     }
 
     pub(super) fn max_payload(&self) -> usize {
-        let [a, b] = &self.ends;
-        a.info.max_payload.min(b.info.max_payload)
+        self.ends[0].info.max_payload
     }
 
     pub(super) fn call(&mut self, lane: Lane, name: &'static str) -> &mut dyn Rail {

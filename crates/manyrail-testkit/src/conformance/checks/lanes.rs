@@ -25,6 +25,8 @@ pub(super) fn info(bench: &mut Bench) -> Checked<Verdict> {
             "`nominal_rate` is not a positive number",
         )?;
         Rule::Connecting.require(info.kind == other.kind, "the two rails differ in kind")?;
+        let is_alike = info.max_payload == other.max_payload;
+        Rule::Connecting.require(is_alike, "the two rails differ in `max_payload`")?;
         let reach = end.call("reach").reach(&other.advert);
         Rule::Connecting.require(
             reach != Reach::Never,
