@@ -108,11 +108,15 @@ impl Address {
         )
     }
 
-    pub(crate) fn id(&self) -> EndpointId {
+    /// What tells this endpoint from every other.
+    #[doc(hidden)]
+    pub fn id(&self) -> EndpointId {
         self.field(ID)
     }
 
-    pub(crate) fn host(&self) -> u64 {
+    /// Equal for endpoints that share a loopback interface.
+    #[doc(hidden)]
+    pub fn host(&self) -> u64 {
         u64::from_le_bytes(self.field(HOST))
     }
 

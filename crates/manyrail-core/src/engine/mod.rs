@@ -196,6 +196,13 @@ impl Engine {
         self.flush();
     }
 
+    /// Whether a message whose send has completed is not yet known to have arrived.
+    pub fn has_undelivered_messages(&self) -> bool {
+        self.peers
+            .active()
+            .any(|peer| peer.has_undelivered_messages())
+    }
+
     /// Whether closing has nothing more to wait for.
     pub fn has_taken_leave(&self) -> bool {
         self.peers

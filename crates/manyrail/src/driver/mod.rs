@@ -178,15 +178,36 @@ impl<H: Handler> Driver<H> {
     /// Polls once.
     #[inline]
     pub fn progress(&self) {
-        let (mut state, now) = self.shared.enter();
-        self.shared.poll(&mut state, now);
-        self.shared.leave(&mut state);
+        self.progress_then(|_, _| ());
+    }
+
+    /// Polls once, and runs `call` on what that brought before letting go of the lock.
+    #[inline]
+    pub fn progress_then<R>(&self, call: impl FnOnce(&Engine, &mut H) -> R) -> R {
+        let (mut guard, now) = self.shared.enter();
+        let state = &mut *guard;
+        self.shared.poll(state, now);
+        self.shared.leave(state);
+        call(&state.engine, &mut state.handler)
     }
 
     /// Has the helper drive from now on, until the next poll. For a caller that is about to sleep.
     pub fn hand_over(&self) {
         self.shared.attended.store(false, Ordering::Relaxed);
         self.shared.ring();
+    }
+
+    /// Gives the helper until `deadline` to deliver what has been sent, and leaves the endpoint open.
+    /// It never blocks on the lock, which a thread that exits from a signal handler may hold.
+    pub fn flush_before_exit(&self, deadline: Instant) {
+        let owes = |state: MutexGuard<'_, State<H>>| state.engine.has_undelivered_messages();
+        while std::process::id() == self.process
+            && self.shared.state.try_lock().map_or(true, owes)
+            && Instant::now() < deadline
+        {
+            self.hand_over();
+            std::thread::sleep(CLOSING_TICK);
+        }
     }
 
     /// The engine's counters.

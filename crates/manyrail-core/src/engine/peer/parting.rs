@@ -72,7 +72,7 @@ impl Peer {
         self.lost.is_some() || self.parting.said_goodbye_at.is_some_and(over)
     }
 
-    fn has_undelivered_messages(&self) -> bool {
+    pub(in crate::engine) fn has_undelivered_messages(&self) -> bool {
         self.outbox.holds_messages() || self.sends.values().any(|send| send.owner == Owner::Nobody)
     }
 
