@@ -1,0 +1,5 @@
+//! Keeps the provider loaded: libfabric's `dlclose` would unmap the code of a live helper thread.
+
+fn main() {
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+}

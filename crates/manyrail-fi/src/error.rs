@@ -1,0 +1,37 @@
+//! libfabric's error numbers, and which of them each of the engine's errors becomes.
+
+use std::io::Write;
+
+use manyrail::Error;
+
+use crate::sys::*;
+
+/// A positive `FI_E...` number.
+pub(crate) type Errno = i32;
+
+pub(crate) type Result<T = (), E = Errno> = std::result::Result<T, E>;
+
+pub(crate) fn errno(error: &Error) -> Errno {
+    match error {
+        Error::PeerLost(lost) if lost.closed => FI_ECONNRESET,
+        Error::PeerLost(_) => FI_EHOSTUNREACH,
+        Error::Truncated { .. } => FI_ETRUNC,
+        Error::Cancelled => FI_ECANCELED,
+        Error::AccessDenied => FI_EACCES,
+        Error::TooManyPending(_) => FI_ENOBUFS,
+        Error::KeyInUse(_) => FI_ENOKEY,
+        Error::Registration(_) => FI_ENOMEM,
+        Error::BadAddress(_) | Error::InvalidArgument(_) => FI_EINVAL,
+        _ => FI_EOTHER,
+    }
+}
+
+/// Says on stderr why a job cannot go on. MPI libraries show only the number, and hide libfabric's log.
+pub(crate) fn complain(why: impl std::fmt::Display) {
+    // One write, so that ranks do not interleave. With stderr closed there is nobody to tell.
+    let _ = std::io::stderr().write_all(format!("manyrail: {why}\n").as_bytes());
+}
+
+pub(crate) fn require(holds: bool, otherwise: Errno) -> Result {
+    if holds { Ok(()) } else { Err(otherwise) }
+}

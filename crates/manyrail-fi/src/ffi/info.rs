@@ -1,0 +1,191 @@
+//! `fi_getinfo`, and reading an `fi_info` back. Nothing here looks at the machine's ports.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::zeroed;
+
+use super::library::{Library, NAME, library, log};
+use super::{array, get, put, status, text};
+use crate::endpoint::Settings;
+use crate::error::{Result, require};
+use crate::name::{Format, Name};
+use crate::offer::{self, Attributes, Decline};
+use crate::sys::*;
+
+/// Set when one of libfabric's utility providers looks for something to layer itself over. Each
+/// would offer a worse endpoint than ours, and Open MPI would pick it.
+const LAYERING: u64 = 1 << 58 | 1 << 59;
+
+/// What we answer to some hints.
+pub(super) struct Answer {
+    attributes: Attributes,
+    addr_format: u32,
+    pub(super) format: Format,
+    source: Option<Name>,
+    destination: Option<Name>,
+}
+
+/// # Safety
+/// `from` is null or valid, and `T` is one of libfabric's structures, for which zero is a value.
+unsafe fn or_blank<T: Copy>(from: *const T) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { get(from).unwrap_or(zeroed()) }
+}
+
+/// # Safety
+/// `hints` is null or a valid `fi_info`.
+unsafe fn answer(hints: *const fi_info, version: u32) -> Result<Answer, Decline> {
+    // SAFETY: the caller's promise covers all that the structure points to.
+    let (hints, attributes, fabric) = unsafe {
+        let hints = or_blank(hints);
+        let attributes = Attributes {
+            caps: hints.caps,
+            transmit: or_blank(hints.tx_attr),
+            receive: or_blank(hints.rx_attr),
+            endpoint: or_blank(hints.ep_attr),
+            domain: or_blank(hints.domain_attr),
+        };
+        (hints, attributes, or_blank(hints.fabric_attr))
+    };
+    for (part, name) in [("fabric", fabric.name), ("domain", attributes.domain.name)] {
+        // SAFETY: as above.
+        let name = unsafe { text(name) };
+        if let Some(name) = name.filter(|name| !name.eq_ignore_ascii_case(&NAME.to_string_lossy()))
+        {
+            return Err(format!("{part}_attr->name is {name:?}, and ours is {NAME:?}").into());
+        }
+    }
+    let format = Format::of(hints.addr_format)
+        .ok_or_else(|| String::from("addr_format is not FI_FORMAT_UNSPEC or FI_ADDR_STR"))?;
+    let name = |field, start: *mut c_void, len| {
+        // SAFETY: as above.
+        let bytes = unsafe { array(start.cast::<u8>(), len) }.unwrap_or_default();
+        let name = (!bytes.is_empty()).then(|| format.read(bytes));
+        name.transpose().map_err(|why| format!("{field}: {why}"))
+    };
+    Ok(Answer {
+        attributes: offer::meet(&attributes, version)?,
+        addr_format: hints.addr_format,
+        format,
+        source: name("src_addr", hints.src_addr, hints.src_addrlen)?,
+        destination: name("dest_addr", hints.dest_addr, hints.dest_addrlen)?,
+    })
+}
+
+impl Answer {
+    /// Takes the node and service of `fi_getinfo`.
+    fn place(
+        &mut self,
+        node: Option<&str>,
+        service: Option<&str>,
+        flags: u64,
+    ) -> Result<(), String> {
+        let (address, host) = match flags & FI_SOURCE {
+            0 => (&mut self.destination, "127.0.0.1"),
+            _ => (&mut self.source, "0.0.0.0"),
+        };
+        if node.is_some() || service.is_some() {
+            let numeric = flags & FI_NUMERICHOST != 0;
+            *address = Some(Name::resolve(node.unwrap_or(host), service, numeric)?);
+        }
+        self.settings().map(drop)
+    }
+
+    pub(super) fn settings(&self) -> Result<Settings, String> {
+        let Name::Place(source) = self.source.unwrap_or(Name::ANYWHERE) else {
+            return Err("src_addr is an endpoint's address, which no other can take".into());
+        };
+        Ok(Settings {
+            caps: self.attributes.caps,
+            source,
+            inject_size: self.attributes.transmit.inject_size,
+            transmit_flags: self.attributes.transmit.op_flags,
+            receive_flags: self.attributes.receive.op_flags,
+        })
+    }
+
+    /// A copy in libfabric's own memory, of the size that its version has.
+    fn export(&self, library: &Library) -> Result<*mut fi_info> {
+        let source = self.format.write(self.source.unwrap_or(Name::ANYWHERE));
+        let destination = (self.destination).map_or(Vec::new(), |name| self.format.write(name));
+        // SAFETY: `fi_dupinfo(NULL)` gives a zeroed structure with all of its parts, which begin
+        // with the fields that we know. `fi_freeinfo` frees what they point to with `free`.
+        unsafe {
+            let info = (library.dupinfo)(std::ptr::null())
+                .as_mut()
+                .ok_or(FI_ENOMEM)?;
+            info.caps = self.attributes.caps;
+            info.addr_format = self.addr_format;
+            *info.tx_attr = self.attributes.transmit;
+            *info.rx_attr = self.attributes.receive;
+            *info.ep_attr = self.attributes.endpoint;
+            *info.domain_attr = self.attributes.domain;
+            let mut whole = true;
+            let mut copy = |bytes: &[u8]| {
+                let copy = libc::malloc(bytes.len());
+                whole &= super::put_bytes(copy.cast(), bytes.len(), bytes) > 0;
+                copy
+            };
+            (*info.domain_attr).name = copy(NAME.to_bytes_with_nul()).cast();
+            (*info.fabric_attr).name = copy(NAME.to_bytes_with_nul()).cast();
+            (info.src_addr, info.src_addrlen) = (copy(&source), source.len());
+            if !destination.is_empty() {
+                (info.dest_addr, info.dest_addrlen) = (copy(&destination), destination.len());
+            }
+            if !whole {
+                (library.freeinfo)(info);
+                return Err(FI_ENOMEM);
+            }
+            Ok(info)
+        }
+    }
+}
+
+/// Logs why `call` is refused.
+pub(super) fn explain(call: &std::ffi::CStr, decline: impl Into<Decline>) {
+    let why = match (decline.into(), library()) {
+        (Decline::Other(why), _) => why,
+        (Decline::Bits(field, bits, kind), Ok(library)) => {
+            let bits = library.name_bits(bits, kind);
+            format!("{field} has {bits}, which we do not offer")
+        }
+        (Decline::Bits(..), Err(_)) => return,
+    };
+    log(call, &format!("declined: {why}"));
+}
+
+/// Checks an `fi_info` that a program opens something with. It may have changed what we gave it.
+///
+/// # Safety
+/// `info` is null or a valid `fi_info`.
+pub(super) unsafe fn accept(call: &std::ffi::CStr, info: *const fi_info) -> Result<Answer> {
+    require(!info.is_null(), FI_EINVAL)?;
+    // SAFETY: the caller's promise.
+    unsafe { answer(info, u32::MAX) }.map_err(|decline| {
+        explain(call, decline);
+        FI_EINVAL
+    })
+}
+
+pub(super) unsafe extern "C" fn getinfo(
+    version: u32,
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: *const fi_info,
+    out: *mut *mut fi_info,
+) -> c_int {
+    // SAFETY: the contract.
+    status(|| unsafe {
+        require(flags & LAYERING == 0, FI_ENODATA)?;
+        require(!out.is_null(), FI_EINVAL)?;
+        let answer = answer(hints, version).and_then(|mut answer| {
+            answer.place(text(node).as_deref(), text(service).as_deref(), flags)?;
+            Ok(answer)
+        });
+        let answer = answer.map_err(|decline| {
+            explain(c"fi_getinfo", decline);
+            FI_ENODATA
+        })?;
+        put(out, answer.export(library()?)?)
+    })
+}

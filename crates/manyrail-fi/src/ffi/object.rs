@@ -1,0 +1,109 @@
+//! How a Rust object stands behind a `fid`.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use super::lacking::lacking;
+use super::status;
+use crate::error::{Result, require};
+use crate::sys::*;
+
+/// A kind of object.
+pub(super) trait Class: Sized {
+    /// libfabric's structure for it, which begins with a `fid`.
+    type Face;
+    const CLASS: u32;
+    /// Its address tells our objects of this kind from all others.
+    const BASE: &'static fi_ops;
+}
+
+/// Whatever uses an object holds its `Arc`, so the count says whether it is busy.
+#[repr(C)]
+struct Object<T: Class> {
+    face: T::Face,
+    inner: Arc<T>,
+    process: u32,
+}
+
+/// The calls common to all objects, for a kind that has only `close`.
+pub(super) const fn base<T: Class>() -> fi_ops {
+    fi_ops {
+        size: size_of::<fi_ops>(),
+        close: Some(close::<T>),
+        bind: lacking(),
+        control: lacking(),
+        ops_open: lacking(),
+        // `fi_tostr` tests for this entry, and has a text of its own for objects without one.
+        tostr: None,
+        ops_set: lacking(),
+    }
+}
+
+/// A table, as libfabric's structures point to it. They never write through the pointer.
+pub(super) const fn table<T>(table: &'static T) -> *mut T {
+    std::ptr::from_ref(table).cast_mut()
+}
+
+/// Hands the object that `make` gives to the caller, behind the structure that `face` builds.
+///
+/// # Safety
+/// `out` is null or valid for writing.
+pub(super) unsafe fn open<T: Class>(
+    out: *mut *mut T::Face,
+    context: *mut c_void,
+    make: impl FnOnce() -> Result<Arc<T>>,
+    face: impl FnOnce(fid) -> T::Face,
+) -> Result {
+    require(!out.is_null(), FI_EINVAL)?;
+    let inner = make()?;
+    let face = face(fid {
+        fclass: T::CLASS as usize,
+        context,
+        ops: table(T::BASE),
+    });
+    let object = Box::new(Object {
+        face,
+        inner,
+        process: std::process::id(),
+    });
+    // SAFETY: the caller's promise.
+    unsafe { out.write(Box::into_raw(object).cast()) };
+    Ok(())
+}
+
+/// The object behind a pointer, if it is one of ours and a `T`.
+///
+/// # Safety
+/// `pointer` is null, or points to a `fid` that stays open for `'a`.
+#[inline]
+pub(super) unsafe fn behind<'a, T: Class>(pointer: *const impl Sized) -> Result<&'a Arc<T>> {
+    let fid = pointer.cast::<fid>();
+    // SAFETY: the caller's promise. Only `open::<T>` uses `T::BASE`, and it made an `Object<T>`.
+    unsafe {
+        require(!fid.is_null() && (*fid).ops == table(T::BASE), FI_EINVAL)?;
+        Ok(&(*fid.cast::<Object<T>>()).inner)
+    }
+}
+
+/// As `behind`, for an object that is to use this one, which is then busy.
+///
+/// # Safety
+/// `pointer` is null, or points to an open `fid`.
+pub(super) unsafe fn share<T: Class>(pointer: *const impl Sized) -> Result<Arc<T>> {
+    // SAFETY: the caller's promise.
+    unsafe { behind(pointer) }.cloned()
+}
+
+unsafe extern "C" fn close<T: Class>(fid: *mut fid) -> c_int {
+    // SAFETY: the contract. `behind` has checked that this is the box that `open` made.
+    status(|| unsafe {
+        let users = Arc::strong_count(behind::<T>(fid)?);
+        let object = fid.cast::<Object<T>>();
+        // A forked child has its parent's sockets, and perhaps locks that no thread will release.
+        if (*object).process == std::process::id() {
+            require(users == 1, FI_EBUSY)?;
+            drop(Box::from_raw(object));
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,187 @@
+//! Addresses as libfabric's callers pass them: 64 bytes, text, or a node and a service.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
+
+use manyrail::Address;
+
+/// The first byte of a [`Name::Place`], which no [`Address`] begins with.
+const PLACE: u8 = 0xff;
+const SCHEMES: [&str; 3] = ["fi_sockaddr://", "fi_sockaddr_in://", "fi_sockaddr_in6://"];
+
+pub(crate) type Bytes = [u8; Address::LEN];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Name {
+    /// What `fi_getname` gives.
+    Endpoint(Address),
+    /// Where a server listens, or will. It tells its address when it is first called.
+    Place(SocketAddr),
+}
+
+impl Name {
+    /// The source address of an endpoint that may listen anywhere.
+    pub(crate) const ANYWHERE: Name =
+        Name::Place(SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0));
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Name, String> {
+        let address = || Address::from_bytes(bytes).map_err(|error| error.to_string());
+        match place(bytes) {
+            Some(place) => Ok(Name::Place(place)),
+            None => address().map(Name::Endpoint),
+        }
+    }
+
+    pub(crate) fn to_bytes(self) -> Bytes {
+        let (ip, port, scope) = match self {
+            Name::Endpoint(address) => return *address.as_bytes(),
+            Name::Place(SocketAddr::V4(v4)) => (v4.ip().to_ipv6_mapped(), v4.port(), 0),
+            Name::Place(SocketAddr::V6(v6)) => (*v6.ip(), v6.port(), v6.scope_id()),
+        };
+        let mut bytes = [0; Address::LEN];
+        bytes[0] = PLACE;
+        bytes[1..17].copy_from_slice(&ip.octets());
+        bytes[17..19].copy_from_slice(&port.to_le_bytes());
+        bytes[19..23].copy_from_slice(&scope.to_le_bytes());
+        bytes
+    }
+
+    /// Reads an address string, as `Display` writes it.
+    pub(crate) fn from_text(text: &str) -> Result<Name, String> {
+        let text = clean(text).to_ascii_lowercase();
+        match SCHEMES.iter().find_map(|scheme| text.strip_prefix(scheme)) {
+            Some(rest) => {
+                let place = rest.parse().or_else(|_| format!("{rest}:0").parse());
+                let why = |_| format!("{rest:?} is not an IP address and port");
+                place.map(Name::Place).map_err(why)
+            }
+            None => (text.parse().map(Name::Endpoint)).map_err(|error| error.to_string()),
+        }
+    }
+
+    /// Reads a node and a service. A host name is looked up unless the node must be `numeric`.
+    pub(crate) fn resolve(
+        node: &str,
+        service: Option<&str>,
+        numeric: bool,
+    ) -> Result<Name, String> {
+        let node = clean(node);
+        if node.contains("://") {
+            return match service {
+                None => Name::from_text(node),
+                Some(_) => Err("an address string takes no service".into()),
+            };
+        }
+        let service = service.map_or("0", clean);
+        let port = (service.parse::<u16>())
+            .map_err(|_| format!("the service {service:?} is not a port number"))?;
+        if numeric && node.parse::<IpAddr>().is_err() {
+            return Err(format!("the node {node:?} is not an IP address"));
+        }
+        let unknown = |why: &dyn fmt::Display| format!("the node {node:?} is unknown: {why}");
+        let found = ((node, port).to_socket_addrs()).map_err(|error| unknown(&error))?;
+        let place = found.min_by_key(SocketAddr::is_ipv6);
+        (place.map(Name::Place)).ok_or_else(|| unknown(&"it has no address"))
+    }
+}
+
+fn clean(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}
+
+fn place(bytes: &[u8]) -> Option<SocketAddr> {
+    let (&[PLACE], rest) = <&Bytes>::try_from(bytes).ok()?.split_first_chunk()? else {
+        return None;
+    };
+    let (ip, rest) = rest.split_first_chunk::<16>()?;
+    let (port, rest) = rest.split_first_chunk()?;
+    let (ip, port) = (Ipv6Addr::from(*ip), u16::from_le_bytes(*port));
+    let scope = u32::from_le_bytes(*rest.first_chunk()?);
+    Some(match ip.to_ipv4_mapped() {
+        Some(v4) => SocketAddr::from((v4, port)),
+        None => SocketAddrV6::new(ip, port, 0, scope).into(),
+    })
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Name::Endpoint(address) => address.fmt(f),
+            Name::Place(SocketAddr::V4(place)) => write!(f, "fi_sockaddr_in://{place}"),
+            Name::Place(SocketAddr::V6(place)) => write!(f, "fi_sockaddr_in6://{place}"),
+        }
+    }
+}
+
+/// The `addr_format` of a domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Bytes,
+    Text,
+}
+
+impl Format {
+    pub(crate) fn of(addr_format: u32) -> Option<Format> {
+        match addr_format {
+            crate::sys::FI_FORMAT_UNSPEC => Some(Format::Bytes),
+            crate::sys::FI_ADDR_STR => Some(Format::Text),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn write(self, name: Name) -> Vec<u8> {
+        match self {
+            Format::Bytes => name.to_bytes().into(),
+            Format::Text => format!("{name}\0").into(),
+        }
+    }
+
+    pub(crate) fn read(self, bytes: &[u8]) -> Result<Name, String> {
+        match self {
+            Format::Bytes => Name::from_bytes(bytes),
+            Format::Text => {
+                let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+                Name::from_text(&String::from_utf8_lossy(text))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(place: &str) -> Name {
+        Name::Place(place.parse().unwrap())
+    }
+
+    #[test]
+    fn every_name_survives_both_formats() {
+        let endpoint = Name::Endpoint(Address::new([3; 16], 9, 4000, [[10, 0, 0, 1].into()]));
+        for name in [endpoint, at("10.0.0.1:9228"), at("[fe80::1%3]:1")] {
+            for format in [Format::Bytes, Format::Text] {
+                assert_eq!(format.read(&format.write(name)), Ok(name));
+            }
+        }
+    }
+
+    #[test]
+    fn a_node_and_service_may_be_typed_loosely() {
+        let expected = Ok(at("10.0.0.1:80"));
+        assert_eq!(Name::resolve(" 10.0.0.1\r\n", Some("80\n"), true), expected);
+        let text = "\u{feff}FI_SOCKADDR_IN://10.0.0.1:80\r\n";
+        assert_eq!(Name::resolve(text, None, false), expected);
+        let portless = Name::from_text("fi_sockaddr_in6://[::1]");
+        assert_eq!(portless, Ok(at("[::1]:0")));
+    }
+
+    #[test]
+    fn a_refusal_names_the_part_at_fault() {
+        let why = |node, service| Name::resolve(node, service, true).unwrap_err();
+        assert!(why("10.0.0.1", Some("65536")).contains("65536"));
+        assert!(why("node7", None).contains("node7"));
+        assert!(why("fi_sockaddr_in://10.0.0.1", Some("1")).contains("no service"));
+        assert!(Name::from_bytes(&[PLACE; 16]).is_err());
+        assert!(Name::from_bytes(&[0; 64]).is_err());
+    }
+}

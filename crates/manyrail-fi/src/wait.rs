@@ -1,0 +1,197 @@
+//! Blocking on queues and counters, alone or in wait sets and poll sets.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use crate::bell::Bell;
+use crate::domain::{Domain, Fabric};
+use crate::error::Result;
+use crate::lock;
+use crate::sys::*;
+
+/// How long a blocking call drives progress itself before it sleeps: a few round trips.
+const SPIN: Duration = Duration::from_micros(100);
+
+/// Something that can be waited for.
+pub(crate) trait Waitable: Send + Sync {
+    fn wait_object(&self) -> &WaitObject;
+
+    /// Makes progress, and says whether a sleeper would miss something.
+    fn has_news(&self) -> bool;
+
+    /// Leaves progress to the endpoints' helper threads, at once.
+    fn hand_over(&self);
+
+    /// As `has_news`, for `fi_poll`, which keeps an account of its own.
+    fn poll(&self) -> bool {
+        self.has_news()
+    }
+
+    /// `fi_trywait`: succeeds if it is safe to sleep on the descriptor.
+    fn try_wait(&self) -> Result {
+        let bell = &self.wait_object().bell;
+        bell.rearm();
+        if self.has_news() {
+            // Another thread may be asleep on the descriptor that was just cleared.
+            bell.ring();
+            return Err(FI_EAGAIN);
+        }
+        self.hand_over();
+        Ok(())
+    }
+}
+
+/// A queue's `sread`: repeats `read` while it finds nothing, until `timeout` or a signal.
+pub(crate) fn read_blocking<T>(
+    on: &impl Waitable,
+    timeout: i32,
+    mut read: impl FnMut() -> Result<T>,
+    mut give_up: impl FnMut() -> bool,
+) -> Result<T> {
+    let outcome = block(on, timeout, |interrupted| match read() {
+        Err(FI_EAGAIN) if !interrupted && !give_up() => None,
+        outcome => Some(outcome),
+    });
+    outcome.unwrap_or(Err(FI_EAGAIN))
+}
+
+/// Repeats `attempt` until it gives something, sleeping between tries, for `timeout` milliseconds
+/// or, if that is negative, for ever. `attempt` is told whether a signal cut the sleep short.
+pub(crate) fn block<T>(
+    on: &impl Waitable,
+    timeout: i32,
+    mut attempt: impl FnMut(bool) -> Option<T>,
+) -> Option<T> {
+    let start = Instant::now();
+    let limit = u64::try_from(timeout).ok().map(Duration::from_millis);
+    let bell = &on.wait_object().bell;
+    let (mut ticket, mut interrupted) = (None, false);
+    loop {
+        if let Some(outcome) = attempt(interrupted) {
+            return Some(outcome);
+        }
+        let waited = start.elapsed();
+        let left = limit.map(|limit| limit.saturating_sub(waited));
+        if left == Some(Duration::ZERO) {
+            return None;
+        } else if let Some(ticket) = ticket.take() {
+            on.hand_over();
+            interrupted = !bell.sleep(ticket, left);
+        } else if waited > SPIN {
+            ticket = Some(bell.listen());
+        }
+    }
+}
+
+/// What a queue, counter or wait set was opened to be waited on with.
+pub(crate) struct WaitObject {
+    pub(crate) kind: fi_wait_obj,
+    pub(crate) bell: Arc<Bell>,
+    set: Option<Arc<WaitSet>>,
+}
+
+impl WaitObject {
+    pub(crate) fn new(kind: fi_wait_obj, set: Option<Arc<WaitSet>>) -> Result<WaitObject> {
+        let bell = match kind {
+            FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD => Arc::new(Bell::new()),
+            FI_WAIT_FD => Bell::with_descriptor()
+                .map_err(|error| error.raw_os_error().unwrap_or(FI_EIO))?
+                .into(),
+            FI_WAIT_SET => set.as_ref().ok_or(FI_EINVAL)?.wait.bell.clone(),
+            _ => return Err(FI_ENOSYS),
+        };
+        Ok(WaitObject { kind, bell, set })
+    }
+}
+
+/// Shares a new object, and enters it in its wait set if it has one.
+pub(crate) fn enlist<T: Waitable + 'static>(member: T) -> Arc<T> {
+    let member = Arc::new(member);
+    if let Some(set) = &member.wait_object().set {
+        let mut members = lock(&set.members);
+        members.retain(|member| member.strong_count() > 0);
+        members.push(Arc::<T>::downgrade(&member));
+    }
+    member
+}
+
+pub(crate) struct WaitSet {
+    _fabric: Arc<Fabric>,
+    wait: WaitObject,
+    members: Mutex<Vec<Weak<dyn Waitable>>>,
+}
+
+impl WaitSet {
+    pub(crate) fn new(fabric: Arc<Fabric>, kind: fi_wait_obj) -> Result<WaitSet> {
+        let kind = match kind {
+            FI_WAIT_UNSPEC => FI_WAIT_FD,
+            other => other,
+        };
+        Ok(WaitSet {
+            _fabric: fabric,
+            wait: WaitObject::new(kind, None)?,
+            members: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn wait(&self, timeout: i32) -> Result {
+        block(self, timeout, |_| self.has_news().then_some(())).ok_or(FI_ETIMEDOUT)
+    }
+}
+
+impl Waitable for WaitSet {
+    fn wait_object(&self) -> &WaitObject {
+        &self.wait
+    }
+
+    fn has_news(&self) -> bool {
+        let members = lock(&self.members);
+        let open = members.iter().filter_map(Weak::upgrade);
+        open.filter(|member| member.has_news()).count() > 0
+    }
+
+    fn hand_over(&self) {
+        for member in lock(&self.members).iter().filter_map(Weak::upgrade) {
+            member.hand_over();
+        }
+    }
+}
+
+pub(crate) struct PollSet {
+    _domain: Arc<Domain>,
+    /// Each with its context.
+    members: Mutex<Vec<(Arc<dyn Waitable>, usize)>>,
+}
+
+impl PollSet {
+    pub(crate) fn new(domain: Arc<Domain>) -> PollSet {
+        PollSet {
+            _domain: domain,
+            members: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn add(&self, member: Arc<dyn Waitable>, context: usize) {
+        let mut members = lock(&self.members);
+        if !members.iter().any(|(other, _)| Arc::ptr_eq(other, &member)) {
+            members.push((member, context));
+        }
+    }
+
+    pub(crate) fn remove(&self, member: &Arc<dyn Waitable>) {
+        lock(&self.members).retain(|(other, _)| !Arc::ptr_eq(other, member));
+    }
+
+    /// Gives `found` the place and context of up to `room` members that have news, and counts them.
+    pub(crate) fn poll(&self, room: usize, mut found: impl FnMut(usize, usize)) -> usize {
+        let mut members = lock(&self.members);
+        let ready = members.iter().filter(|(member, _)| member.poll());
+        let places = ready.take(room).enumerate();
+        let count = (places.map(|(place, &(_, context))| found(place, context))).count();
+        if count > 0 && count == room {
+            // Those that did not fit go first in time.
+            members.rotate_left(1);
+        }
+        count
+    }
+}

@@ -1,0 +1,119 @@
+/* Names, address vectors, servers and sources. */
+#include "harness.h"
+
+/* Receives an empty message, and gives its source. */
+static fi_addr_t source_of_next(struct node *node) {
+    struct fi_cq_tagged_entry entry;
+    fi_addr_t source;
+    OK(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+    EQUAL(fi_cq_sreadfrom(node->rx, &entry, 1, &source, NULL, PATIENCE), 1);
+    return source;
+}
+
+static void a_name_survives_lookup_and_text(void) {
+    open_pair((struct wishes){0});
+    char name[64], found[64], text[256], brief[8];
+    size_t len = 0;
+    EQUAL(fi_getname(&b.ep->fid, NULL, &len), -FI_ETOOSMALL);
+    EQUAL(len, 64);
+    OK(fi_getname(&b.ep->fid, name, &len));
+    OK(fi_av_lookup(a.av, a.peer, found, &len));
+    CHECK(!memcmp(name, found, 64));
+    len = sizeof brief;
+    CHECK(!strcmp(fi_av_straddr(a.av, name, brief, &len), "fi_addr"));
+    fi_av_straddr(a.av, name, text, &len);
+    EQUAL(len, strlen(text) + 1);
+    OK(fi_av_remove(a.av, &a.peer, 1, 0));
+    EQUAL(fi_av_insertsvc(a.av, text, NULL, &a.peer, 0, NULL), 1);
+    settle(&a, &b);
+}
+
+static void a_domain_may_use_strings(void) {
+    open_pair((struct wishes){.addr_format = FI_ADDR_STR});
+    settle(&a, &b);
+}
+
+static void a_bad_address_fails_alone(void) {
+    open_pair((struct wishes){0});
+    char names[3][64] = {0};
+    size_t len = 64;
+    fi_addr_t numbers[3];
+    int errors[3];
+    OK(fi_getname(&a.ep->fid, names[1], &len));
+    EQUAL(fi_av_insert(a.av, NULL, 0, NULL, 0, NULL), 0);
+    EQUAL(fi_av_insert(a.av, names, 3, numbers, FI_SYNC_ERR, errors), 1);
+    CHECK(numbers[0] == FI_ADDR_NOTAVAIL && numbers[1] == 1 && errors[1] == 0 && errors[2] == FI_EINVAL);
+
+    struct fid_av *map;
+    struct fid_eq *eq;
+    struct fi_eq_err_entry failure = {0};
+    struct fi_eq_entry done;
+    uint32_t event;
+    OK(fi_eq_open(a.fabric, &(struct fi_eq_attr){0}, &eq, NULL));
+    OK(fi_av_open(a.domain, &(struct fi_av_attr){.type = FI_AV_MAP, .flags = FI_EVENT}, &map, NULL));
+    EQUAL(fi_av_insert(map, names, 2, numbers, 0, CONTEXT(1)), -FI_ENOEQ);
+    OK(fi_av_bind(map, &eq->fid, 0));
+    OK(fi_av_insert(map, names, 2, numbers, 0, CONTEXT(1)));
+    EQUAL(fi_eq_read(eq, &event, &done, sizeof done, 0), -FI_EAVAIL);
+    EQUAL(fi_eq_readerr(eq, &failure, 0), sizeof failure);
+    CHECK(failure.fid == &map->fid && failure.data == 0 && failure.err == FI_EINVAL);
+    EQUAL(fi_eq_read(eq, &event, &done, sizeof done, 0), sizeof done);
+    CHECK(event == FI_AV_COMPLETE && done.context == CONTEXT(1) && done.data == 1);
+    OK(fi_close(&map->fid)), OK(fi_close(&eq->fid));
+}
+
+static void a_source_follows_insertion_and_removal(void) {
+    open_pair((struct wishes){0});
+    struct node c = open_node((struct wishes){0});
+    c.peer = meet(&c, &a);
+    OK(fi_inject(c.ep, NULL, 0, c.peer));
+    EQUAL(source_of_next(&a), FI_ADDR_NOTAVAIL);
+    OK(fi_inject(b.ep, NULL, 0, b.peer));
+    EQUAL(source_of_next(&a), a.peer);
+
+    OK(fi_av_remove(a.av, &a.peer, 1, 0));
+    EQUAL(fi_inject(a.ep, NULL, 0, a.peer), -FI_EINVAL);
+    EQUAL(meet(&a, &c), a.peer);
+    OK(fi_inject(b.ep, NULL, 0, b.peer));
+    EQUAL(source_of_next(&a), FI_ADDR_NOTAVAIL);
+    OK(fi_inject(c.ep, NULL, 0, c.peer));
+    EQUAL(source_of_next(&a), a.peer);
+    settle(&a, &c);
+    close_node(&c);
+}
+
+static void a_server_is_reached_by_host_and_port_once_it_is_up(void) {
+    a = open_node((struct wishes){0});
+    struct fi_info *hints = new_hints(0), *info;
+    OK(fi_getinfo(VERSION, "localhost", "9228", 0, hints, &info));
+    EQUAL(fi_av_insert(a.av, info->dest_addr, 1, &a.peer, 0, NULL), 1);
+    fi_freeinfo(hints), fi_freeinfo(info);
+    EQUAL(fi_inject(a.ep, NULL, 0, a.peer), -FI_EAGAIN);
+    b = open_node((struct wishes){.service = "9228"});
+    settle(&a, &b);
+    struct fid_ep *rival;
+    EQUAL(fi_endpoint(b.domain, b.info, &rival, NULL), -FI_EADDRINUSE);
+}
+
+static void a_server_that_calls_first_is_recognised(void) {
+    a = open_node((struct wishes){0});
+    fi_addr_t numbers[4];
+    char name[64], text[64];
+    size_t len = sizeof name;
+    EQUAL(fi_av_insertsym(a.av, "127.0.0.1", 1, "9227", 4, numbers, 0, NULL), 4);
+    OK(fi_av_lookup(a.av, numbers[2], name, &len));
+    CHECK(!strcmp(fi_av_straddr(a.av, name, text, &len), "fi_sockaddr_in://127.0.0.1:9229"));
+    b = open_node((struct wishes){.service = "9229"});
+    OK(fi_inject(b.ep, NULL, 0, meet(&b, &a)));
+    EQUAL(source_of_next(&a), numbers[2]);
+}
+
+const struct test_case ADDRESS_CASES[] = {
+    CASE(a_name_survives_lookup_and_text),
+    CASE(a_domain_may_use_strings),
+    CASE(a_bad_address_fails_alone),
+    CASE(a_source_follows_insertion_and_removal),
+    CASE(a_server_is_reached_by_host_and_port_once_it_is_up),
+    CASE(a_server_that_calls_first_is_recognised),
+    {0},
+};

@@ -1,0 +1,72 @@
+/* fi_getinfo. */
+#include "harness.h"
+
+/* The one answer to `hints`, which are freed. */
+static struct fi_info *ask(uint32_t version, struct fi_info *hints) {
+    struct fi_info *info;
+    OK(fi_getinfo(version, NULL, NULL, 0, hints, &info));
+    CHECK(!info->next && !strcmp(info->fabric_attr->prov_name, "manyrail"));
+    fi_freeinfo(hints);
+    return info;
+}
+
+static void takes_its_own_answer_as_hints(void) {
+    struct fi_info *first = ask(fi_version(), new_hints(0)), *second = ask(VERSION, fi_dupinfo(first));
+    uint64_t promised = FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
+    EQUAL(first->caps & (promised | FI_ATOMIC), promised);
+    EQUAL(second->caps, first->caps);
+    EQUAL(second->ep_attr->mem_tag_format, first->ep_attr->mem_tag_format);
+    CHECK(!first->mode && !first->domain_attr->mr_mode && first->src_addr && first->ep_attr->mem_tag_format);
+    fi_freeinfo(first), fi_freeinfo(second);
+}
+
+static void gives_what_is_asked_for_and_no_other_primary(void) {
+    struct fi_info *hints = new_hints(FI_TAGGED | FI_SEND);
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->av_type = FI_AV_MAP;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+    hints->tx_attr->inject_size = 5000;
+    hints->ep_attr->mem_tag_format = 0xffff00;
+    struct fi_info *info = ask(VERSION, hints);
+    EQUAL(info->caps, FI_TAGGED | FI_SEND | FI_LOCAL_COMM | FI_REMOTE_COMM);
+    EQUAL(info->domain_attr->threading, FI_THREAD_DOMAIN);
+    EQUAL(info->domain_attr->av_type, FI_AV_MAP);
+    EQUAL(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+    EQUAL(info->tx_attr->op_flags, FI_DELIVERY_COMPLETE);
+    EQUAL(info->tx_attr->inject_size, 5000);
+    EQUAL(info->ep_attr->mem_tag_format, 0xffff00);
+    fi_freeinfo(info);
+    info = ask(FI_VERSION(0, 0), new_hints(FI_RMA));
+    EQUAL(info->domain_attr->mr_mode, FI_MR_SCALABLE);
+    fi_freeinfo(info);
+}
+
+#define DECLINES(change)                                                          \
+    do {                                                                          \
+        struct fi_info *hints = new_hints(FI_RMA), *info;                         \
+        hints->change;                                                            \
+        EQUAL(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);     \
+        fi_freeinfo(hints);                                                       \
+    } while (0)
+
+static void declines_what_it_lacks(void) {
+    DECLINES(caps |= FI_ATOMIC);
+    DECLINES(caps |= FI_HMEM);
+    DECLINES(addr_format = FI_SOCKADDR_IN);
+    DECLINES(ep_attr->type = FI_EP_MSG);
+    DECLINES(ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT);
+    DECLINES(tx_attr->msg_order = FI_ORDER_RAW);
+    DECLINES(tx_attr->op_flags = FI_COMMIT_COMPLETE);
+    DECLINES(tx_attr->inject_size = 1 << 30);
+    DECLINES(domain_attr->cq_data_size = 9);
+    DECLINES(domain_attr->mr_mode = FI_MR_BASIC);
+    DECLINES(domain_attr->name = strdup("eth0"));
+}
+
+const struct test_case INFO_CASES[] = {
+    CASE(takes_its_own_answer_as_hints),
+    CASE(gives_what_is_asked_for_and_no_other_primary),
+    CASE(declines_what_it_lacks),
+    {0},
+};
