@@ -6,6 +6,7 @@ mod figures;
 mod inputs;
 mod output;
 mod plan;
+mod run;
 mod topo;
 
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Measure latency, throughput and each rail's share, checking every byte
     Bench(bench::Args),
+    /// Run an MPI launcher, or any libfabric program, on manyrail
+    Run(run::Args),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Run(args) => run::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("manyrail: {error:#}");

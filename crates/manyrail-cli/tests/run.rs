@@ -1,0 +1,100 @@
+//! `manyrail run`, with a shell in place of the launcher. `ci/test-mpi` gives it real ones.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use tempfile::TempDir;
+
+/// A prefix with the command in `bin` and, in each of `folders`, a file named as the provider is.
+fn prefix(folders: &[&str]) -> TempDir {
+    // Beside the build, so that the command can be linked and need not be copied.
+    let prefix = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs::create_dir(prefix.path().join("bin")).unwrap();
+    let command = prefix.path().join("bin/manyrail");
+    fs::hard_link(env!("CARGO_BIN_EXE_manyrail"), command).unwrap();
+    for folder in folders.iter().map(|folder| prefix.path().join(folder)) {
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("libmanyrail_fi.so"), "").unwrap();
+    }
+    prefix
+}
+
+fn shell(prefix: &TempDir, variables: &[(&str, &str)], script: &str) -> Output {
+    Command::new("/bin/sh")
+        .args(["-c", script])
+        .env_clear()
+        .envs(variables.iter().copied())
+        .env("PATH", "bin:/usr/bin:/bin")
+        .current_dir(prefix)
+        .output()
+        .unwrap()
+}
+
+fn stdout(output: Output) -> String {
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn stderr(output: Output) -> String {
+    assert!(!output.status.success() && output.stdout.is_empty());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn finds_the_provider_where_it_is_named_built_or_installed() {
+    for (folders, named, expected) in [
+        (&["bin", "lib/libfabric"][..], "", "bin"),
+        (&["lib/libfabric"], "", "lib/libfabric"),
+        (&["bin", "my own"], "my own", "my own"),
+    ] {
+        let prefix = prefix(folders);
+        let script = "manyrail run printenv FI_PROVIDER_PATH";
+        let found = stdout(shell(&prefix, &[("FI_PROVIDER_PATH", named)], script));
+        let expected = prefix.path().join(expected).canonicalize().unwrap();
+        assert_eq!(Path::new(found.trim_end()), expected);
+    }
+}
+
+#[test]
+fn says_what_to_do_when_it_cannot_start() {
+    let message = stderr(shell(&prefix(&[]), &[], "manyrail run true"));
+    assert!(message.contains("lib/libfabric") && message.contains("cargo build --release"));
+    let ready = prefix(&["bin"]);
+    assert!(stderr(shell(&ready, &[], "manyrail run no-launcher")).contains("no-launcher"));
+    let misspelt = [("FI_OFI_MRAIL_CONFIG", "-1:stripping")];
+    assert!(stderr(shell(&ready, &misspelt, "manyrail run true")).contains("stripping"));
+}
+
+#[test]
+fn passes_on_the_mrail_list_under_our_name_and_the_exit_status() {
+    let prefix = prefix(&["bin"]);
+    let script = r#"manyrail run -- sh -c 'echo "$MANYRAIL_RAILS ${FI_OFI_MRAIL_ADDR-unset}"; exit 7'; echo $?"#;
+    let mrail = ("FI_OFI_MRAIL_ADDR", "eth0,eth1");
+    assert_eq!(
+        stdout(shell(&prefix, &[mrail], script)),
+        "eth0,eth1 unset\n7\n"
+    );
+    for ours in ["MANYRAIL_RAILS", "FI_MANYRAIL_RAILS"] {
+        let both = [mrail, (ours, "ib0")];
+        assert_eq!(stdout(shell(&prefix, &both, script)), "ib0 unset\n7\n");
+    }
+}
+
+#[test]
+fn the_printed_settings_are_the_ones_that_it_runs_with() {
+    let folder = "it's $(here)";
+    let prefix = prefix(&[folder]);
+    let variables = [
+        ("FI_PROVIDER_PATH", folder),
+        ("FI_OFI_MRAIL_ADDR", "mlx5_*, ^mlx5_2"),
+    ];
+    let run = |script| stdout(shell(&prefix, &variables, script));
+    let direct = run("manyrail run env | sort");
+    assert!(direct.contains("MANYRAIL_RAILS=mlx5_*, ^mlx5_2\n"));
+    assert_eq!(run(r#"eval "$(manyrail run --print)"; env | sort"#), direct);
+    assert_eq!(
+        run("manyrail run --print -- echo 'a;  $b' | sh"),
+        "a;  $b\n"
+    );
+}
