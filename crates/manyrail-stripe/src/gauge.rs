@@ -18,6 +18,8 @@ const GUESSED_RATE: f64 = 1.25e9;
 const MIN_RATE: f64 = 1e3;
 /// What a lane may have in flight before it has shown any rate.
 const FIRST_WINDOW: f64 = (64 << 10) as f64;
+/// However fast a lane is, a deeper queue only falls out of cache and holds up announcements.
+const MAX_QUEUE: f64 = (4 << 20) as f64;
 const MAX_WINDOW: f64 = (16 << 20) as f64;
 /// Seconds of a lane's time that a chunk should take.
 const CHUNK_TIME: f64 = 0.5e-3;
@@ -112,7 +114,7 @@ impl Gauge {
     /// The bytes that may be in flight: `horizon` seconds' worth, and little more than was shown.
     #[inline]
     pub(crate) fn window(&self, horizon: f64) -> f64 {
-        let by_time = self.rate * (horizon + 2.0 * self.latency());
+        let by_time = (self.rate * horizon).min(MAX_QUEUE) + self.rate * 2.0 * self.latency();
         by_time
             .min(FIRST_WINDOW + self.sampled_bytes)
             .clamp(2.0 * MIN_CHUNK as f64, MAX_WINDOW)

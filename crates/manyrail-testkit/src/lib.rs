@@ -2,3 +2,5 @@
 
 pub mod conformance;
 pub mod fault;
+#[doc(hidden)]
+pub mod sim;

@@ -170,8 +170,8 @@ impl Engine {
     }
 
     /// When `progress` is next needed, if the rails bring nothing before.
-    pub fn next_deadline(&self) -> Time {
-        if self.hub.unflushed != 0 {
+    pub fn next_deadline(&mut self) -> Time {
+        if self.hub.unflushed != 0 || self.rails[hub::MIRROR].arm().is_zero() {
             return self.hub.now;
         }
         let timer = self

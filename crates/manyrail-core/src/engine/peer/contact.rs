@@ -26,6 +26,7 @@ struct Line {
     /// When the oldest open question was asked.
     asked: Option<Time>,
     check_at: Time,
+    heard_at: Time,
 }
 
 #[derive(Default)]
@@ -98,10 +99,13 @@ impl Peer {
     }
 
     fn responsive_line(&self, now: Time) -> Option<&Line> {
+        let fit =
+            |line: &&Line| line.proven && line.asked.is_none_or(|asked| now < asked + STAGGER);
         self.contact
             .lines
             .iter()
-            .find(|line| line.proven && line.asked.is_none_or(|asked| now < asked + STAGGER))
+            .filter(fit)
+            .max_by_key(|line| line.heard_at)
     }
 
     /// Sends a greeting that has an answer. Returns false if no line is fit for it.
@@ -185,6 +189,7 @@ impl Peer {
                     proven: false,
                     asked: Some(hub.now),
                     check_at,
+                    heard_at: Time::ZERO,
                 },
             );
             match rails[CONTACT].connect(id, points[point].to_string().as_bytes()) {
@@ -253,6 +258,7 @@ impl Peer {
                 proven: true,
                 asked: None,
                 check_at: Time::NEVER,
+                heard_at: hub.now,
             },
         );
         self.meet(profile);
@@ -295,6 +301,7 @@ impl Peer {
                     .is_ok_and(|address| address.id() == self.address.id())
         };
         let (proven, mut answered) = (line.proven, None);
+        line.heard_at = hub.now;
         match greeting {
             Ok(Greeting::Welcome { profile, leads }) if !proven && is_the_peer(&profile) => {
                 (line.proven, answered) = (true, line.asked.take());

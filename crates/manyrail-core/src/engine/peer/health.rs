@@ -59,6 +59,8 @@ pub(super) struct Watch {
     pub has_had_lane: bool,
     pub told_of_standby: bool,
     pub losses: Vec<Losses>,
+    /// The number, rail and account of the last lane whose end was not taken for a loss.
+    pub unreported: Option<(u32, usize, String)>,
 }
 
 impl Flights {

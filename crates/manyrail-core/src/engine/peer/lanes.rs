@@ -57,7 +57,7 @@ impl Peer {
                 self.name()
             );
             hub.tell(Level::Warn, text);
-        } else {
+        } else if rail >= FIRST_RAIL {
             hub.tell(Level::Debug, format!("opened {name}"));
         }
         self.lanes.push(lane);
@@ -88,20 +88,16 @@ impl Peer {
             "lost {}: {cause}",
             self.lane_name(hub, lane.rail, lane.peer_rail)
         );
-        // A lane that was never used, or whose process has merely exited, is no news.
-        let matters =
-            lane.heard_at.is_some() && (cause != RailError::Closed || self.is_needed(hub));
-        if matters {
-            hub.ports[lane.rail].failures += 1;
-            hub.ports[lane.rail].lost_last_lane = true;
-            self.losses(lane.rail).count += 1;
+        // A lane that was never used is no news, and one that was closed may be an idle process's exit.
+        match lane.heard_at {
+            Some(_) if cause != RailError::Closed || self.is_needed(hub) => {
+                self.report_loss(hub, lane.rail, text.clone())
+            }
+            _ => {
+                self.watch.unreported = Some((lane.number, lane.rail, text.clone()));
+                hub.tell(Level::Debug, text.clone());
+            }
         }
-        let level = if matters && self.is_news(hub, lane.rail) {
-            Level::Warn
-        } else {
-            Level::Debug
-        };
-        hub.tell(level, text.clone());
         self.watch.last_cause = Some(text);
         self.opener.lane_lost(hub.now, &lane);
         if !self.lanes.is_empty() && cause != RailError::Closed {
@@ -117,7 +113,22 @@ impl Peer {
     pub(super) fn lane_given_up(&mut self, hub: &mut Hub, number: u32) {
         if let Some(lane) = self.lanes.iter().find(|lane| lane.number == number) {
             self.lane_failed(hub, lane.id, RailError::broken("the peer gave it up"));
+        } else if let Some((_, rail, text)) = self.watch.unreported.take_if(|lane| lane.0 == number)
+        {
+            self.report_loss(hub, rail, text);
         }
+    }
+
+    fn report_loss(&mut self, hub: &mut Hub, rail: usize, text: String) {
+        hub.ports[rail].failures += 1;
+        hub.ports[rail].lost_last_lane = true;
+        self.losses(rail).count += 1;
+        let level = if self.is_news(hub, rail) {
+            Level::Warn
+        } else {
+            Level::Debug
+        };
+        hub.tell(level, text);
     }
 
     pub(super) fn remove_lane(&mut self, hub: &mut Hub, index: usize) -> Lane {
@@ -131,6 +142,9 @@ impl Peer {
             if let Cargo::Chunk { transfer, offset } = read.cargo {
                 self.pulling.push_again(transfer, offset, read.len);
                 lane.traffic.resends += 1;
+                if let Some(incoming) = self.receives.get_mut(&transfer) {
+                    incoming.keys.spoil(lane.peer_rail);
+                }
             }
         }
         hub.ports[lane.rail].past_traffic += lane.traffic;

@@ -18,6 +18,9 @@ use crate::{Purpose, Read};
 /// Keys are asked for ahead of need, for up to this many bytes beyond the next message.
 const KEYED_AHEAD: u64 = 8 << 20;
 
+/// A message whose reads have failed this many lanes may be the cause, and gets no new keys.
+const MAX_SPOILT: u32 = 4;
+
 enum Key {
     Asked,
     Granted(Vec<u8>),
@@ -35,6 +38,8 @@ pub(super) struct Keys {
     begun: bool,
     /// Whether the sender has been asked to push it after all.
     pushed: bool,
+    /// Keys that were in use on a lane when it failed.
+    spoilt: u32,
 }
 
 impl Keys {
@@ -42,6 +47,20 @@ impl Keys {
         self.ours
             .iter()
             .filter_map(|&(rail, handle)| Some((rail, handle?)))
+    }
+
+    /// Forgets a key whose lane failed. It may have been revoked, and would fail the next lane too;
+    /// asking again lets that news through first.
+    pub(super) fn spoil(&mut self, rail: u8) {
+        let granted = |key: &(u8, Key)| key.0 == rail && matches!(key.1, Key::Granted(_));
+        let Some(place) = self.theirs.iter().position(granted) else {
+            return;
+        };
+        self.theirs.swap_remove(place);
+        self.spoilt += 1;
+        if self.spoilt > MAX_SPOILT {
+            self.theirs.push((rail, Key::Refused));
+        }
     }
 
     fn theirs(&self, rail: u8) -> Option<&Key> {
@@ -256,11 +275,15 @@ impl Peer {
             };
             let ours = FIRST_RAIL + usize::from(rail);
             let mut key = None;
+            for (_, handle) in send
+                .registered
+                .extract_if(.., |registered| registered.0 == ours)
+            {
+                if let Some(reads) = rails[ours].remote_reads() {
+                    reads.deregister(handle);
+                }
+            }
             if matches!(send.stage, Stage::Announced | Stage::Pulled)
-                && send
-                    .registered
-                    .iter()
-                    .all(|registered| registered.0 != ours)
                 && let Some(memory) = send.buffer.contiguous(0, send.buffer.len())
                 && let Some(reads) = rails.get_mut(ours).and_then(|rail| rail.remote_reads())
                 && let Ok(registration) = reads.register(memory, Purpose::Source)

@@ -1,0 +1,8 @@
+//! The engine on the simulated network. Times and rates are virtual, and so exact.
+
+mod chaos;
+mod failure;
+mod matching;
+mod pairing;
+mod striping;
+mod support;
