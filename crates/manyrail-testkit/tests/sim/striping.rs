@@ -48,7 +48,7 @@ fn eight_rails_of_400_gbit_reach_their_sum() {
         .iter()
         .flat_map(|mbits| BOTH_WAYS.map(|plug| (mbits, plug)))
     {
-        let reached = share_reached(mbits, plug, 16 * MIB, 8, ms(2));
+        let reached = share_reached(mbits, plug, 16 * MIB, 16, ms(2));
         assert!(reached > 0.97, "{mbits:?}: {reached}");
     }
 }

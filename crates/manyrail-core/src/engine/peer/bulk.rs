@@ -15,7 +15,7 @@ const DEEP_HORIZON: Duration = Duration::from_millis(6);
 const SHALLOW_HORIZON: Duration = Duration::from_micros(1500);
 const SHALLOW_FOR: Duration = Duration::from_millis(500);
 /// How far down the queue we look for bytes that can go while earlier ones cannot.
-pub(super) const LOOKAHEAD: usize = 16;
+pub(super) const LOOKAHEAD: usize = 32;
 
 /// Bytes of one transfer that have no lane yet.
 #[derive(Clone, Copy)]

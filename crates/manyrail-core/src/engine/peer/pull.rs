@@ -15,7 +15,8 @@ use crate::engine::hub::{FIRST_RAIL, Hub};
 use crate::engine::wire::{Body, MAX_KEY, Seq, Spread};
 use crate::{Purpose, Read};
 
-/// Keys are asked for ahead of need, for up to this many bytes beyond the next message.
+/// Keys are asked for ahead of need: for this many bytes beyond the next message, and twice what is
+/// in flight, since the answer waits behind that.
 const KEYED_AHEAD: u64 = 8 << 20;
 
 /// A message whose reads have failed this many lanes may be the cause, and gets no new keys.
@@ -110,10 +111,17 @@ impl Peer {
     /// Posts reads until no lane that would help has room.
     pub(super) fn pull(&mut self, hub: &mut Hub, rails: &mut Rails) {
         let (mut place, mut ahead, mut full) = (0, 0, false);
+        let in_flight: u64 = self
+            .pulling
+            .scheduler
+            .gauges()
+            .iter()
+            .map(|gauge| gauge.backlog())
+            .sum();
         while let Some(piece) = self
             .pulling
             .get(place)
-            .filter(|_| ahead < KEYED_AHEAD && !self.usable.is_empty())
+            .filter(|_| ahead < KEYED_AHEAD + 2 * in_flight && !self.usable.is_empty())
         {
             let Some(keyed) = self.keyed_lanes(hub, piece.transfer) else {
                 self.pulling.advance(place, piece.len);
