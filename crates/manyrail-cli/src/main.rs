@@ -4,6 +4,8 @@ mod bench;
 mod doctor;
 mod figures;
 mod inputs;
+mod manual;
+mod monitor;
 mod output;
 mod plan;
 mod run;
@@ -11,7 +13,7 @@ mod topo;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Makes a node's several network ports one fast, reliable endpoint.
 #[derive(Parser)]
@@ -33,6 +35,15 @@ enum Command {
     Bench(bench::Args),
     /// Run an MPI launcher, or any libfabric program, on manyrail
     Run(run::Args),
+    /// Watch the rails of your running processes
+    Top(monitor::top::Args),
+    /// Print the counters of your running processes, once
+    Stats(monitor::stats::Args),
+    /// Print completions for a shell
+    Completions(manual::CompletionsArgs),
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual(manual::ManualArgs),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +53,10 @@ fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Top(args) => monitor::top::run(&args),
+        Command::Stats(args) => monitor::stats::run(&args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Manual(args) => manual::pages(&args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("manyrail: {error:#}");

@@ -29,6 +29,8 @@ mod endpoint;
 mod log;
 mod lookup;
 mod memory;
+#[doc(hidden)]
+pub mod monitor;
 mod open;
 mod request;
 

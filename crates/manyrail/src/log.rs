@@ -58,8 +58,13 @@ fn print(level: Level, text: &str) {
     } else {
         level.as_str().to_lowercase()
     };
+    print_as(&level, text);
+}
+
+/// Prints on stderr, whatever the level and the subscriber.
+pub(crate) fn print_as(label: &str, text: &str) {
     let line = format!(
-        "manyrail[{}:{}] {level}: {text}\n",
+        "manyrail[{}:{}] {label}: {text}\n",
         crate::open::host_name(),
         std::process::id()
     );

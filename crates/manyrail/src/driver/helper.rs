@@ -6,12 +6,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::{Handler, Shared};
+use crate::monitor::Publisher;
 
 /// The helper takes over after one to two of these pass with no poll.
 const TICK: Duration = Duration::from_millis(2);
@@ -24,23 +25,27 @@ pub(super) fn spawn<H: Handler>(shared: Arc<Shared<H>>) -> io::Result<JoinHandle
         .wait_fds()
         .map(|fd| fd.try_clone_to_owned())
         .collect::<Result<_, _>>()?;
+    let publisher = Publisher::new();
     // The thread inherits the mask, and so never takes a signal that the program waits for.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let thread = std::thread::Builder::new()
         .name("manyrail".into())
-        .spawn(move || run(&shared, &rails));
+        .spawn(move || run(&shared, publisher.as_ref(), &rails));
     mask.thread_set_mask()?;
     thread
 }
 
-fn run<H: Handler>(shared: &Shared<H>, rails: &[OwnedFd]) {
+fn run<H: Handler>(shared: &Shared<H>, publisher: Option<&Publisher>, rails: &[OwnedFd]) {
     let fds = [shared.bell.as_fd()]
         .into_iter()
+        .chain(publisher.map(Publisher::bell))
         .chain(rails.iter().map(AsFd::as_fd));
     let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    let bells = fds.len() - rails.len();
+    let mut looked = Instant::now();
     loop {
         if shared.attended.swap(false, Ordering::Relaxed) {
-            sleep(shared, &mut fds[..1], TICK);
+            sleep(shared, publisher, &mut fds[..bells], TICK);
             continue;
         }
         let (mut state, _) = shared.enter();
@@ -57,17 +62,32 @@ fn run<H: Handler>(shared: &Shared<H>, rails: &[OwnedFd]) {
         state.helper_asleep = !timeout.is_zero();
         drop(state);
         if !timeout.is_zero() {
-            sleep(shared, &mut fds, timeout);
+            sleep(shared, publisher, &mut fds, timeout);
+        } else if looked.elapsed() > TICK {
+            // Traffic that never lets the helper sleep must not shut readers out.
+            sleep(shared, publisher, &mut fds[..bells], Duration::ZERO);
+            looked = Instant::now();
         }
     }
 }
 
-/// Sleeps until a descriptor is readable. The first is the bell.
-fn sleep<H>(shared: &Shared<H>, fds: &mut [PollFd<'_>], timeout: Duration) {
+/// Sleeps until a descriptor is readable. The first is our bell, and the second the publisher's.
+fn sleep<H: Handler>(
+    shared: &Shared<H>,
+    publisher: Option<&Publisher>,
+    fds: &mut [PollFd<'_>],
+    timeout: Duration,
+) {
     // After an error, as after any other wake, the caller looks again.
-    if ppoll(fds, Some(timeout.min(LONGEST_SLEEP).into()), None).is_ok()
-        && fds[0].any() == Some(true)
-    {
+    if ppoll(fds, Some(timeout.min(LONGEST_SLEEP).into()), None).is_err() {
+        return;
+    }
+    if fds[0].any() == Some(true) {
         let _ = shared.bell.read();
+    }
+    if let Some(publisher) = publisher
+        && fds[1].any() == Some(true)
+    {
+        publisher.answer(|| shared.lock().engine.stats());
     }
 }

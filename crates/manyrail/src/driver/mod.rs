@@ -16,6 +16,7 @@ use manyrail_core::{Address, Stats, Time};
 pub use manyrail_core::{Buffer, Span};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use crate::monitor::Summary;
 use crate::{Builder, OpenError, log};
 
 /// A program that only sends is polled for this often, so that it does not vie with the helper.
@@ -34,6 +35,7 @@ pub trait Handler: Send + 'static {
 pub struct Driver<H: Handler> {
     shared: Arc<Shared<H>>,
     helper: Mutex<Option<JoinHandle<()>>>,
+    summary: Mutex<Option<Summary>>,
     address: Address,
     linger: Duration,
     /// A forked child has our sockets but not our thread, and must leave both alone.
@@ -148,8 +150,12 @@ impl<H: Handler> Driver<H> {
             epoch: Instant::now(),
         });
         let helper = helper::spawn(Arc::clone(&shared)).map_err(OpenError::System)?;
+        let at_exit = Arc::clone(&shared);
+        let summary =
+            Summary::if_asked(move || Some(at_exit.state.try_lock().ok()?.engine.stats()));
         Ok(Driver {
             shared,
+            summary: Mutex::new(summary),
             helper: Mutex::new(Some(helper)),
             address,
             linger,
@@ -269,10 +275,19 @@ impl<H: Handler> Driver<H> {
         };
         let start = Instant::now();
         self.wait(self.linger, |handler| settled(handler).then_some(()));
+        // Closing sends what is queued and then ends the lanes, so lanes are counted before it and
+        // rails after.
+        let summary = self.summary.lock().ok().and_then(|mut owed| owed.take());
+        let summary = summary.map(|summary| (summary, self.stats().lanes));
         self.with(|engine, _| engine.begin_close());
         while !self.with(|engine, _| engine.has_taken_leave()) && start.elapsed() < self.linger {
             self.hand_over();
             std::thread::sleep(CLOSING_TICK);
+        }
+        if let Some((summary, lanes)) = summary {
+            let mut stats = self.stats();
+            stats.lanes = lanes;
+            summary.print(&stats);
         }
         self.with(|engine, _| engine.abort());
         self.shared.lock().closed = true;

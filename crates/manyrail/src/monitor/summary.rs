@@ -1,0 +1,208 @@
+//! `MANYRAIL_STATS`: an endpoint's counters on stderr, once, when it closes or its process exits.
+
+use std::cmp::Reverse;
+use std::sync::{Mutex, Once, PoisonError};
+use std::time::Duration;
+use std::{env, process, thread};
+
+use tracing::Level;
+
+use super::sys;
+use crate::{Role, Stats, Traffic, log};
+
+/// A rank of a large job has thousands of lanes, and its log has no room for them.
+const LANES_FOR_EACH_RAIL: usize = 8;
+
+/// Gives the counters, unless their lock is held.
+type Source = Box<dyn Fn() -> Option<Stats> + Send>;
+
+/// A summary that has not been printed.
+struct Owed {
+    serial: u64,
+    /// A forked child inherits the list, and owes nothing that is on it.
+    pid: u32,
+    source: Source,
+}
+
+static OWED: Mutex<Vec<Owed>> = Mutex::new(Vec::new());
+
+/// An endpoint's claim to a summary. If the process exits first, it is printed then.
+pub(crate) struct Summary(u64);
+
+impl Summary {
+    pub(crate) fn if_asked(source: impl Fn() -> Option<Stats> + Send + 'static) -> Option<Summary> {
+        let value = env::var_os("MANYRAIL_STATS")?;
+        if !means_yes(&value.to_string_lossy()).unwrap_or_else(|| {
+            log::tell_once(
+                Level::WARN,
+                &format!("MANYRAIL_STATS={value:?} is ignored; it takes 1 or 0"),
+            );
+            false
+        }) {
+            return None;
+        }
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| sys::at_exit(print_all));
+        let mut owed = OWED.lock().unwrap_or_else(PoisonError::into_inner);
+        let serial = owed.last().map_or(0, |last| last.serial + 1);
+        owed.push(Owed {
+            serial,
+            pid: process::id(),
+            source: Box::new(source),
+        });
+        Some(Summary(serial))
+    }
+
+    /// Prints, unless an exit under way has done so.
+    pub(crate) fn print(self, stats: &Stats) {
+        if !take(|owed| owed.serial == self.0).is_empty() {
+            print(&lines(stats));
+        }
+    }
+}
+
+impl Drop for Summary {
+    fn drop(&mut self) {
+        take(|owed| owed.serial == self.0);
+    }
+}
+
+extern "C" fn print_all() {
+    for owed in take(|_| true) {
+        match patiently(owed.source) {
+            Some(stats) => print(&lines(&stats)),
+            None => print(&["no counters: the endpoint was in use".into()]),
+        }
+    }
+}
+
+fn means_yes(value: &str) -> Option<bool> {
+    match &*value.trim().to_ascii_lowercase() {
+        "1" | "y" | "yes" | "true" | "on" => Some(true),
+        "" | "0" | "n" | "no" | "false" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// Waits for a lock, but not for ever: `exit` may be called under it, and a fork may copy it held.
+fn patiently<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
+    (0..2000).find_map(|_| {
+        attempt().or_else(|| {
+            thread::sleep(Duration::from_micros(200));
+            None
+        })
+    })
+}
+
+fn take(wanted: impl Fn(&Owed) -> bool) -> Vec<Owed> {
+    let Some(mut owed) = patiently(|| OWED.try_lock().ok()) else {
+        return Vec::new();
+    };
+    let due = owed
+        .extract_if(.., |owed| owed.pid == process::id() && wanted(owed))
+        .collect();
+    owed.shrink_to_fit();
+    due
+}
+
+fn print(lines: &[String]) {
+    let rank = super::rank().map(|rank| format!(" of rank {rank}"));
+    let label = format!("stats{}", rank.unwrap_or_default());
+    for line in lines {
+        log::print_as(&label, line);
+    }
+}
+
+fn lines(stats: &Stats) -> Vec<String> {
+    let mut lines = Vec::new();
+    for rail in &stats.rails {
+        if rail.role != Role::Primary && rail.traffic == Traffic::default() {
+            continue;
+        }
+        let name = rail.name.escape_debug();
+        let wire = rail
+            .wire
+            .as_ref()
+            .map(|wire| format!(", wire {}", wire.escape_debug()));
+        let socket = rail.socket.map(|socket| format!(", socket {socket}"));
+        lines.push(format!(
+            "{name} ({}{}{}): {}",
+            rail.kind.escape_debug(),
+            wire.unwrap_or_default(),
+            socket.unwrap_or_default(),
+            counters(&rail.traffic, rail.failures),
+        ));
+        let mut lanes: Vec<_> = stats
+            .lanes
+            .iter()
+            .filter(|lane| lane.rail == rail.name)
+            .collect();
+        lanes.sort_by_key(|lane| {
+            Reverse(
+                lane.traffic
+                    .bytes_sent
+                    .saturating_add(lane.traffic.bytes_received),
+            )
+        });
+        lines.extend(lanes.iter().take(LANES_FOR_EACH_RAIL).map(|lane| {
+            let (peer, port) = (lane.peer.escape_debug(), lane.peer_rail.escape_debug());
+            format!(
+                "  {name} to {port} of {peer}: {}",
+                counters(&lane.traffic, lane.failures)
+            )
+        }));
+        if let Some(more @ 1..) = lanes.len().checked_sub(LANES_FOR_EACH_RAIL) {
+            lines.push(format!("  and {more} more, less busy"));
+        }
+    }
+    lines
+}
+
+fn counters(traffic: &Traffic, failures: u64) -> String {
+    format!(
+        "sent {} B, {} messages, {} chunks; received {} B, {} messages, {} chunks; {} resends, {failures} failures",
+        traffic.bytes_sent,
+        traffic.messages_sent,
+        traffic.chunks_sent,
+        traffic.bytes_received,
+        traffic.messages_received,
+        traffic.chunks_received,
+        traffic.resends,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{LaneStats, RailStats};
+
+    #[test]
+    fn the_switch_is_read_as_people_write_it() {
+        let values = ["1", " TRUE\r", "On", "0", "", "Off", "2"];
+        let meanings = [
+            Some(true),
+            Some(true),
+            Some(true),
+            Some(false),
+            Some(false),
+            Some(false),
+            None,
+        ];
+        assert_eq!(values.map(means_yes), meanings);
+    }
+
+    #[test]
+    fn the_busiest_lanes_are_listed_and_a_peers_name_stays_text() {
+        let mut stats = Stats::default();
+        stats.rails.push(RailStats::default());
+        for n in 0..10 {
+            let mut lane = LaneStats::default();
+            lane.peer = format!("\x1b[2J\n{n}");
+            lane.traffic.bytes_sent = n;
+            stats.lanes.push(lane);
+        }
+        let lines = lines(&stats);
+        assert!(lines[1].contains(r"of \u{1b}[2J\n9: sent 9 B"), "{lines:?}");
+        assert_eq!(lines[9..], ["  and 2 more, less busy"]);
+    }
+}
