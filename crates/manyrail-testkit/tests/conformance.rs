@@ -44,7 +44,8 @@ fn sound_rails_pass_and_between_them_take_every_check() {
 #[test]
 fn a_rail_that_reorders_fails() {
     let outcome = check(Quirk::None, Some(Fault::Reorder));
-    assert_breaks(outcome, Rule::Order, "in the order sent");
+    let words = "in the order sent\": frame 9 arrived before frame 8";
+    assert_breaks(outcome, Rule::Order, words);
 }
 
 #[test]
