@@ -1,5 +1,6 @@
 //! `manyrail plan`.
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -167,12 +168,18 @@ fn list_item(rail: &PlannedRail, topology: &Topology) -> String {
     // The bare name of an interface would stand for all its addresses, or for its RDMA port.
     let name_will_do =
         port.rdma_port.is_none() && target.addresses == port.addresses && target.tcp_port.is_none();
-    match (
-        target.addresses.first().filter(|_| !name_will_do),
-        target.tcp_port,
-    ) {
-        (Some(net), Some(tcp_port)) => std::net::SocketAddr::new(net.addr(), tcp_port).to_string(),
-        (Some(net), None) => net.addr().to_string(),
+    let address = target
+        .addresses
+        .first()
+        .filter(|_| !name_will_do)
+        .map(|net| match net.addr() {
+            IpAddr::V6(ip) if ip.is_unicast_link_local() => format!("{ip}%{}", rail.port),
+            ip => ip.to_string(),
+        });
+    match (address, target.tcp_port) {
+        (Some(ip), Some(tcp_port)) if ip.contains(':') => format!("[{ip}]:{tcp_port}"),
+        (Some(ip), Some(tcp_port)) => format!("{ip}:{tcp_port}"),
+        (Some(ip), None) => ip,
         (None, _) => rail.port.clone(),
     }
 }

@@ -1,6 +1,6 @@
 //! Chooses the network ports that a process should use, and says why.
 //!
-//! ```
+//! ```no_run
 //! use rail_manager::{Plan, Policy, Process, Topology};
 //! let plan = Plan::new(&Topology::discover()?, &Policy::from_env()?, &Process::current())?;
 //! for rail in &plan.rails {

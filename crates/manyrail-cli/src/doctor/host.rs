@@ -1,7 +1,6 @@
 //! The running host's limits, libraries and kernel settings.
 
 use std::fs;
-use std::path::PathBuf;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
@@ -9,12 +8,11 @@ pub(super) struct Host {
     /// The bytes that this process may pin, if that is limited.
     pub(super) memlock: Option<u64>,
     pub(super) open_files: Option<u64>,
-    /// Tries libibverbs, and says why it would not load.
-    pub(super) load_libibverbs: fn() -> Result<(), String>,
+
+    /// Whether the kernel offers RDMA devices to programs at all.
+    pub(super) user_verbs: bool,
     /// Whether libfabric's own ofi_mrail would wake too.
     pub(super) mrail_variable_set: bool,
-    /// `/proc/sys/net/ipv4/conf`.
-    pub(super) ipv4_conf: PathBuf,
 }
 
 impl Host {
@@ -28,26 +26,26 @@ impl Host {
         Self {
             memlock: limit(Resource::RLIMIT_MEMLOCK).filter(|_| !may_lock_any_amount()),
             open_files: limit(Resource::RLIMIT_NOFILE),
-            load_libibverbs,
+
+            user_verbs: fs::metadata("/sys/class/infiniband_verbs").is_ok(),
             mrail_variable_set: ["FI_OFI_MRAIL_ADDR", "FI_OFI_MRAIL_ADDR_STRC"]
                 .iter()
                 .any(|name| std::env::var_os(name).is_some()),
-            ipv4_conf: "/proc/sys/net/ipv4/conf".into(),
         }
     }
+}
 
-    /// The value in force for an interface. For the keys that we read, the kernel takes the larger
-    /// of the interface's own and that of `all`.
-    pub(super) fn ipv4_setting(&self, interface: &str, key: &str) -> Option<u32> {
-        let read = |scope| {
-            fs::read_to_string(self.ipv4_conf.join(scope).join(key))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
-        read(interface).max(read("all"))
-    }
+/// The value in force for an interface. For the keys that we read, the kernel takes the larger of
+/// the interface's own and that of `all`.
+pub(super) fn ipv4_setting(interface: &str, key: &str) -> Option<u32> {
+    let read = |scope| {
+        fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{scope}/{key}"))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    read(interface).max(read("all"))
 }
 
 fn may_lock_any_amount() -> bool {
@@ -60,7 +58,7 @@ fn may_lock_any_amount() -> bool {
 }
 
 #[allow(unsafe_code)]
-fn load_libibverbs() -> Result<(), String> {
+pub(super) fn load_libibverbs() -> Result<(), String> {
     // SAFETY: libibverbs' initialisers ask nothing of the caller, and it is never unloaded.
     let library = unsafe { libloading::Library::new("libibverbs.so.1") };
     library

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rail_manager::{Class, IpNet, Kind, Plan, State, Target, Topology};
 
-use super::host::Host;
+use super::host::{Host, ipv4_setting, load_libibverbs};
 use super::{Finding, Level};
 
 /// Large messages are pinned while they move, several at a time.
@@ -16,7 +16,7 @@ pub(super) fn check(host: &Host, topology: &Topology, plan: &Plan) -> Vec<Findin
     if plan.rails.iter().any(|rail| rail.kind() == Kind::Rdma) {
         findings.extend(rdma_needs(host, plan));
     }
-    findings.extend(shared_subnets(host, topology, plan));
+    findings.extend(shared_subnets(topology, plan));
     findings.extend(file_limit(host, plan));
     let beyond_loopback = plan.rails.iter().any(|rail| rail.class != Class::Loopback);
     if beyond_loopback && topology.contact_addresses().is_empty() {
@@ -36,14 +36,20 @@ pub(super) fn check(host: &Host, topology: &Topology, plan: &Plan) -> Vec<Findin
 
 fn rdma_needs(host: &Host, plan: &Plan) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(cause) = (host.load_libibverbs)() {
-        let (level, effect) = match plan.named || plan.standby.is_empty() {
-            true => (Level::Error, "so the RDMA rails cannot open"),
-            false => (Level::Warning, "so a job would fall back to TCP"),
-        };
+    let (level, effect) = match plan.named || plan.standby.is_empty() {
+        true => (Level::Error, "so the RDMA rails cannot open"),
+        false => (Level::Warning, "so a job would fall back to TCP"),
+    };
+    if let Err(cause) = load_libibverbs() {
         findings.push(level.finding(
             format!("libibverbs cannot be loaded ({cause}), {effect}"),
             "install rdma-core (on Debian and Ubuntu, libibverbs1 and ibverbs-providers)",
+        ));
+    }
+    if !host.user_verbs {
+        findings.push(level.finding(
+            format!("the kernel offers no RDMA device to programs, {effect}"),
+            "modprobe ib_uverbs",
         ));
     }
     if let Some(limit) = host.memlock.filter(|&limit| limit < ENOUGH_MEMLOCK) {
@@ -57,7 +63,7 @@ fn rdma_needs(host: &Host, plan: &Plan) -> Vec<Finding> {
 
 /// By default Linux answers ARP for any of its addresses on any interface, so a peer may send both
 /// rails' traffic down one wire, where a socket bound to the other device never sees it.
-fn shared_subnets(host: &Host, topology: &Topology, plan: &Plan) -> Vec<Finding> {
+fn shared_subnets(topology: &Topology, plan: &Plan) -> Vec<Finding> {
     let mut subnets: BTreeMap<IpNet, BTreeSet<&str>> = BTreeMap::new();
     for port in topology
         .ports()
@@ -88,7 +94,7 @@ fn shared_subnets(host: &Host, topology: &Topology, plan: &Plan) -> Vec<Finding>
         let any = |key, unsuitable: fn(u32) -> bool| {
             names
                 .iter()
-                .any(|name| host.ipv4_setting(name, key).is_some_and(unsuitable))
+                .any(|name| ipv4_setting(name, key).is_some_and(unsuitable))
         };
         let changes = [
             any("arp_ignore", |value| value == 0).then_some("net.ipv4.conf.all.arp_ignore=1"),

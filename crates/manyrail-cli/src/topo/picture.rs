@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rail_manager::{Kind, PcieLink, Plan, Port, Process, Rate, State, Topology};
+use rail_manager::{Class, Kind, PcieLink, Plan, Port, Process, Rate, State, Topology};
 
 use crate::output::counted;
 use crate::plan::describe_ceiling;
@@ -68,10 +68,14 @@ impl<'a> Picture<'a> {
             None if port.state == State::Down => Role::Down,
             None => Role::Unused,
         };
+        let of_interest = |port: &&Port| {
+            port.class != Class::Loopback || role(port) != Role::Unused || plan.is_none()
+        };
         // An RDMA port's interface is named on the port's row, unless it is a rail itself.
         let (folded, shown): (Vec<&Port>, Vec<&Port>) = topology
             .ports()
             .iter()
+            .filter(of_interest)
             .partition(|port| port.rdma_port.is_some() && !role(port).is_planned());
 
         let mut places: Vec<Place> = Vec::new();
@@ -124,7 +128,7 @@ impl<'a> Picture<'a> {
         let wires = number_wires(&mut places, topology);
         let counts = [
             (topology.sockets().len(), "socket"),
-            (topology.ports().len(), "port"),
+            (shown.len(), "port"),
             (wires.len(), "wire"),
         ];
         let counts = counts.map(|(count, noun)| counted(count, noun)).join(", ");

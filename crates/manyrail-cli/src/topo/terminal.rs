@@ -116,7 +116,7 @@ fn tree<'a>(picture: &'a Picture) -> Vec<Line<'a>> {
                     .fold(format!("PCIe {}", link.name), |name, rate| {
                         format!("{name}, {rate}")
                     }),
-                None => "no PCIe link of their own".into(),
+                None => "not on PCIe".into(),
             };
             lines.push(Line {
                 branches: branch.into(),

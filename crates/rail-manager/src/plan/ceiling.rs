@@ -134,17 +134,20 @@ impl<'a> Network<'a> {
                 links.entry(link).or_default().push(&self.ports[port].name);
             }
         }
-        let mut limits: Vec<String> = links
-            .values()
+        let (alone, shared): (Vec<_>, Vec<_>) =
+            links.into_values().partition(|names| names.len() == 1);
+        let mut limits: Vec<String> = shared
+            .iter()
             .map(|names| format!("the PCIe link of {}", listed(names)))
             .collect();
-        let wires: Vec<&str> = wires.into_values().collect();
-        if !wires.is_empty() {
-            limits.push(format!(
-                "the wire{} of {}",
-                if wires.len() > 1 { "s" } else { "" },
-                listed(&wires)
-            ));
+        for (what, names) in [
+            ("PCIe link", alone.concat()),
+            ("wire", wires.into_values().collect()),
+        ] {
+            let plural = if names.len() > 1 { "s" } else { "" };
+            limits.extend(
+                (!names.is_empty()).then(|| format!("the {what}{plural} of {}", listed(&names))),
+            );
         }
         let mut why = format!("set by {}", limits.join(", and "));
 

@@ -117,8 +117,20 @@ impl Planner<'_> {
                 && self.network.capacity(subset) == capacity
         };
         if views.len() > MAX_EXHAUSTIVE {
-            let mut kept = views.to_vec();
-            for place in (0..views.len()).rev() {
+            // Views that add something as they come nearly always suffice, and leave few to try without.
+            let mut kept = Vec::new();
+            for &view in views {
+                let new_wire = kept
+                    .iter()
+                    .all(|&other| self.network.wire(other) != self.network.wire(view));
+                if new_wire || self.network.gain(&kept, view) > 0 {
+                    kept.push(view);
+                }
+            }
+            if !suffices(&kept) {
+                kept = views.to_vec();
+            }
+            for place in (0..kept.len()).rev() {
                 let port = kept.remove(place);
                 if !suffices(&kept) {
                     kept.insert(place, port);

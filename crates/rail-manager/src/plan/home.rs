@@ -4,10 +4,10 @@ use crate::LocalRank;
 
 /// Which of `wires` equally near wires is home to a process on socket number `socket` of `sockets`.
 ///
-/// A process does not know whether its launcher placed ranks by block or in turn, so it does not
-/// know its neighbours on the socket. Homes are dealt so as to be even in both cases: first to the
-/// ranks that are on the socket either way, then to those that are there only by block, then only
-/// in turn, and last to the rest, in case all ranks were packed onto one socket.
+/// `rank % wires` is even if the launcher placed ranks by block, but if it placed them in turn,
+/// one socket's ranks may all land on one wire. A process is not told which it did. So the ranks
+/// that would be on this socket by block keep that rule, and those that can only be here in turn
+/// fill the wires that are left short. Any others were packed onto one socket, and fill up likewise.
 pub(super) fn choose(
     wires: usize,
     socket: usize,
@@ -19,22 +19,36 @@ pub(super) fn choose(
     };
     let (rank, size) = (local_rank.rank() as usize, local_rank.size() as usize);
     let block_start = |socket: usize| socket * (size / sockets) + socket.min(size % sockets);
-    let by_block = |rank: usize| (block_start(socket)..block_start(socket + 1)).contains(&rank);
-    let in_turn = |rank: usize| rank % sockets == socket;
+    let block = block_start(socket)..block_start(socket + 1);
+    let in_turn = |rank: &usize| rank % sockets == socket;
+    if block.contains(&rank) {
+        return rank % wires;
+    }
 
-    // How many homes each wire has: if placed by block, if placed in turn, and if packed.
-    let mut load = vec![[0u32; 3]; wires];
-    for group in [(true, true), (true, false), (false, true), (false, false)] {
-        for other in (0..size).filter(|&other| (by_block(other), in_turn(other)) == group) {
-            let counts = [group.0, group.1, true].map(u32::from);
-            let crowding = |&wire: &usize| [0, 1, 2].map(|case| load[wire][case] * counts[case]);
-            let wire = (0..wires).min_by_key(crowding).unwrap_or(0);
-            if other == rank {
-                // Sockets that see the same wires go on where the one before left off.
-                return (wire + block_start(socket)) % wires;
-            }
-            (0..3).for_each(|case| load[wire][case] += counts[case]);
+    // How many homes each wire has, under either of the placements that remain.
+    let (mut if_in_turn, mut if_packed) = (vec![0; wires], vec![0; wires]);
+    for other in block.clone() {
+        if_in_turn[other % wires] += usize::from(in_turn(&other));
+        if_packed[other % wires] += 1;
+    }
+    let (dealt, packed): (Vec<usize>, Vec<usize>) = (0..size)
+        .filter(|other| !block.contains(other))
+        .partition(in_turn);
+    for other in dealt.into_iter().chain(packed) {
+        let load = if in_turn(&other) {
+            &if_in_turn
+        } else {
+            &if_packed
+        };
+        let wire = (other..other + wires)
+            .map(|step| step % wires)
+            .min_by_key(|&wire| load[wire])
+            .unwrap_or(0);
+        if other == rank {
+            return wire;
         }
+        if_in_turn[wire] += 1;
+        if_packed[wire] += 1;
     }
     rank % wires
 }
@@ -75,6 +89,12 @@ mod tests {
                         "{sockets} sockets, {wires} wires, {size} ranks"
                     );
                 }
+                let used: std::collections::HashSet<usize> = (0..size).map(home).collect();
+                assert_eq!(
+                    used.len(),
+                    wires.min(size),
+                    "{sockets} sockets, {wires} wires, {size} ranks"
+                );
                 if wires <= 2 || each % wires == 0 {
                     assert!(
                         spread((0..size).map(home), wires) <= 1,

@@ -3,6 +3,8 @@
 use crate::{PcieLink, Rate};
 
 pub(super) const MELLANOX: u16 = 0x15b3;
+/// virtio and VMware, whose devices sit on links of a made-up speed.
+const EMULATED: [u16; 2] = [0x1af4, 0x15ad];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
@@ -51,10 +53,11 @@ impl Function {
     }
 
     pub(super) fn link(&self, rate: Option<Rate>, best_rate: Option<Rate>) -> PcieLink {
+        let real = |_: &Rate| self.vendor.is_none_or(|vendor| !EMULATED.contains(&vendor));
         PcieLink {
             name: self.owner().slot(),
-            rate,
-            best_rate,
+            rate: rate.filter(real),
+            best_rate: best_rate.filter(real),
         }
     }
 }

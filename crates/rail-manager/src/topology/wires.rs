@@ -73,7 +73,7 @@ pub(super) fn label(ports: &mut [Port], carriers: &[Option<usize>]) {
 }
 
 fn identify(ports: &[Port], carriers: &[Option<usize>]) -> Vec<Wire> {
-    /// Enough for the deepest stack; only a policy that chases its own tail goes further.
+    /// Twice the deepest stack of interfaces.
     const MAX_HOPS: usize = 16;
     let functions = Functions::gather(ports);
     let by_name: HashMap<&str, usize> = ports
@@ -128,13 +128,14 @@ fn identify(ports: &[Port], carriers: &[Option<usize>]) -> Vec<Wire> {
             )
         })
         .collect();
-    let last = |start: usize| {
-        std::iter::successors(Some(start), |&index| steps[index].0)
-            .take(MAX_HOPS)
-            .last()
+    // Ports whose overrides name each other go round in a circle, of which the first port stands for all.
+    let end = |start: usize| {
+        let trail =
+            std::iter::successors(Some(start), |&index| Some(steps[index].0.unwrap_or(index)));
+        trail.skip(MAX_HOPS).take(MAX_HOPS).min().unwrap_or(start)
     };
     (0..ports.len())
-        .map(|index| steps[last(index).unwrap_or(index)].1.clone())
+        .map(|index| steps[end(index)].1.clone())
         .collect()
 }
 

@@ -1,6 +1,8 @@
 //! The hardware behind an interface or an RDMA device.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use super::{Dir, Sysfs};
 use crate::topology::pci::{self, Address, Function};
@@ -16,7 +18,17 @@ pub(super) struct Device {
 impl Device {
     /// Follows the `device` link of a class directory. Software devices have none.
     pub(super) fn behind(sysfs: &Sysfs, class_dir: &Dir) -> Option<Self> {
-        let path = fs::canonicalize(class_dir.0.join("device")).ok()?;
+        let link = class_dir.0.join("device");
+        let target = fs::metadata(&link).ok()?;
+        let mut known = sysfs.devices.borrow_mut();
+        known
+            .entry((target.dev(), target.ino()))
+            .or_insert_with(|| Self::read(sysfs, &link))
+            .clone()
+    }
+
+    fn read(sysfs: &Sysfs, link: &Path) -> Option<Self> {
+        let path = fs::canonicalize(link).ok()?;
         let upwards: Vec<Dir> = path
             .ancestors()
             .take_while(|path| *path != sysfs.root.0)

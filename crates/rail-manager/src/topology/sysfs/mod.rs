@@ -5,8 +5,10 @@ mod device;
 mod net;
 mod rdma;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
-use std::io::{self, Read};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -20,6 +22,8 @@ use crate::CpuSet;
 pub(super) struct Sysfs {
     root: Dir,
     pub(super) processors: Processors,
+    /// By file system and inode, since an RDMA device and its interfaces lead to one function.
+    devices: RefCell<HashMap<(u64, u64), Option<device::Device>>>,
 }
 
 impl Sysfs {
@@ -28,6 +32,7 @@ impl Sysfs {
         Self {
             processors: cpus::read(&root),
             root,
+            devices: RefCell::default(),
         }
     }
 
@@ -78,12 +83,14 @@ impl Dir {
 
     pub(super) fn text(&self, name: &str) -> Option<String> {
         // A copied tree may hold a pipe or a link to a device where the kernel had a short file.
-        const MAX_ATTRIBUTE: u64 = 64 << 10;
+        const MAX_ATTRIBUTE: usize = 64 << 10;
         let file = OpenOptions::new()
             .read(true)
             .custom_flags(OFlag::O_NONBLOCK.bits())
             .open(self.0.join(name));
-        let text = io::read_to_string(file.ok()?.take(MAX_ATTRIBUTE)).ok()?;
+        // sysfs gives a whole attribute to one read.
+        let mut reader = BufReader::with_capacity(MAX_ATTRIBUTE, file.ok()?);
+        let text = str::from_utf8(reader.fill_buf().ok()?).ok()?;
         Some(
             text.trim_matches(|c: char| c.is_whitespace() || c == '\0')
                 .to_owned(),
