@@ -43,9 +43,12 @@ fn run(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn output_of(folder: &Path, compiler: &str, file: &str, source: &str) -> String {
+fn output_of(folder: &Path, compiler: &[&str], file: &str, source: &str) -> String {
     fs::write(folder.join(file), source).unwrap();
-    run((Command::new(compiler).args([file, "-o", "facts"])).current_dir(folder));
+    run((Command::new(compiler[0])
+        .args(&compiler[1..])
+        .args([file, "-o", "facts"]))
+    .current_dir(folder));
     run(&mut Command::new(folder.join("facts")))
 }
 
@@ -61,8 +64,13 @@ fn the_bindings_agree_with_the_headers() {
         writeln!(c, r#"printf("%llu\n", (unsigned long long){in_c});"#).unwrap();
     }
     let folder = tempfile::tempdir().unwrap();
-    let ours = output_of(folder.path(), "rustc", "facts.rs", &(rust + "}"));
-    let theirs = output_of(folder.path(), "cc", "facts.c", &(c + "}"));
+    let ours = output_of(
+        folder.path(),
+        &["rustc", "--edition=2024"],
+        "facts.rs",
+        &(rust + "}"),
+    );
+    let theirs = output_of(folder.path(), &["cc"], "facts.c", &(c + "}"));
     assert_eq!(theirs.lines().count(), facts.len());
     for ((ours, theirs), (_, fact)) in ours.lines().zip(theirs.lines()).zip(&facts) {
         assert_eq!(ours, theirs, "{fact}");

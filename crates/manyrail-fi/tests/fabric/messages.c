@@ -88,18 +88,18 @@ static void truncation_is_an_error_entry_of_the_callers_version(void) {
         uint32_t version = newest ? fi_version() : FI_VERSION(1, 5);
         open_pair((struct wishes){.version = version});
         char in[] = "xxxxx";
-        /* From version 1.20 the entry has a twelfth word, the source. */
+        /* From version 1.20 the entry has an eleventh word, the source. */
         union {
-            uint64_t words[12];
+            uint64_t words[11];
             struct fi_cq_err_entry entry;
-        } error = {.words[11] = 99};
+        } error = {.words[10] = 99};
         OK(fi_tinjectdata(a.ep, "1234567", 7, DATA, a.peer, TAG));
         OK(fi_trecv(b.ep, in, 3, NULL, b.peer, 0, ~0ull, CONTEXT(1)));
         EQUAL(fi_cq_sread(b.rx, &error, 1, NULL, PATIENCE), -FI_EAVAIL);
         EQUAL(fi_cq_readerr(b.rx, &error.entry, 0), 1);
         CHECK(error.entry.err == FI_ETRUNC && error.entry.len == 3 && error.entry.olen == 4);
         CHECK(error.entry.tag == TAG && error.entry.data == DATA && !strcmp(in, "123xx"));
-        EQUAL(error.words[11], version >= FI_VERSION(1, 20) ? b.peer : 99);
+        EQUAL(error.words[10], version >= FI_VERSION(1, 20) ? b.peer : 99);
         EQUAL(fi_cq_readerr(b.rx, &error.entry, 0), -FI_EAGAIN);
         close_node(&a), close_node(&b);
     }
