@@ -122,7 +122,8 @@ impl Gauge {
 
     #[inline]
     fn chunk_at_rate(&self) -> f64 {
-        (self.rate * CHUNK_TIME).max(2.0 * MIN_CHUNK as f64)
+        // Several fit the window, so that a lane is never left waiting for its only one.
+        (self.rate * CHUNK_TIME).clamp(2.0 * MIN_CHUNK as f64, MAX_QUEUE / 4.0)
     }
 
     /// The most that one chunk should hold.

@@ -3,6 +3,7 @@
 //! The network is as unkind as the rules of a rail allow: lent memory is read at the last moment,
 //! and placed payloads are written at the last moment, so that a late access shows.
 
+mod hostile;
 mod memory;
 mod network;
 mod rail;
@@ -11,6 +12,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use hostile::endure;
 use manyrail_core::engine::{Completion, Config, Engine, Mount, Notice};
 use manyrail_core::{Address, PeerId, Role, Span, Time};
 pub use network::Cable;
@@ -189,6 +191,12 @@ impl Sim {
     /// Stops a host's process, or lets it go on. Its kernel and adapters still answer.
     pub fn stop(&mut self, host: usize, stopped: bool) {
         self.hosts[host].stopped = stopped;
+    }
+
+    /// Slips a frame into one of the connections that `host` has open, as if its engine had sent it.
+    /// `cable` is that of a rail, or `None` for a contact line.
+    pub fn forge(&mut self, host: usize, cable: Option<usize>, header: &[u8], payload: &[u8]) {
+        self.network.lock().forge((host, cable), header, payload);
     }
 
     /// Ends a host's process at once.

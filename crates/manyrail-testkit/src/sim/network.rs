@@ -187,6 +187,24 @@ impl Network {
         }
     }
 
+    pub(super) fn forge(&mut self, from: RailId, header: &[u8], payload: &[u8]) {
+        if let Some(&end) = self.open_ends[from.0]
+            .iter()
+            .rfind(|&&end| self.ends[end].rail == from)
+        {
+            let payload = Bytes::Copied(payload.into());
+            self.post(
+                end,
+                Item::Frame {
+                    header: header.into(),
+                    payload,
+                    ends_at: self.now,
+                    place: None,
+                },
+            );
+        }
+    }
+
     /// What was copied may still arrive, up to the first frame that was lent.
     pub(super) fn close(&mut self, end: usize) {
         let closed = &mut self.ends[end];

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod failure;
+mod hostile;
 mod matching;
 mod pairing;
 mod striping;

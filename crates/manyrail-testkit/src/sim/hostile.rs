@@ -1,0 +1,147 @@
+//! An engine against a peer that knows its id and sends whatever it likes. The fuzzer drives this.
+
+use std::time::Duration;
+
+use manyrail_core::engine::{Config, PREAMBLE};
+use manyrail_core::{Access, Envelope, Filter, MAX_HEADER, Remote};
+
+use super::{Cable, Plug, Sim};
+
+const VICTIM: usize = 0;
+const HOSTILE: usize = 1;
+const BYSTANDER: usize = 2;
+/// The tag of the bystander's message, which no receive of the script takes.
+const HONEST: u64 = 1 << 40;
+const MAX_STEPS: usize = 64;
+
+struct Script<'a>(&'a [u8]);
+
+impl<'a> Script<'a> {
+    fn byte(&mut self) -> usize {
+        self.0.split_off_first().map_or(0, |&byte| byte.into())
+    }
+
+    fn bytes(&mut self, most: usize) -> &'a [u8] {
+        let len = (self.byte() % (most + 1)).min(self.0.len());
+        self.0.split_off(..len).unwrap_or_default()
+    }
+
+    /// Eager or announced, whole or placed.
+    fn len(&mut self) -> usize {
+        [0, 1, 64, 3000, 5000, 20_000][self.byte() % 6]
+    }
+}
+
+/// Plays `script` as forged frames among real traffic. Panics if the victim does, if one of its
+/// operations does not end exactly once, or if its traffic with a third host suffers.
+pub fn endure(script: &[u8]) {
+    let mut script = Script(script);
+    let mut sim = Sim::new([Cable::mbit(1000.0); 2]);
+    let setup = script.byte();
+    let mut config = Config::default();
+    config.eager_limit = 4096;
+    for host in 0..3 {
+        let plug = |cable: usize| {
+            if setup >> cable & 1 == 0 {
+                Plug::pushing(cable)
+            } else {
+                Plug::pulling(cable)
+            }
+        };
+        sim.add_host(
+            [plug(0), plug(1)],
+            config.clone(),
+            (host ^ setup >> 2) as u8,
+        );
+        let _ = sim
+            .engine(host)
+            .expose(1, vec![0; 20_000].into(), Access::ReadWrite);
+    }
+    let caller = setup >> 4 & 1;
+    let callee = sim.peer(caller, 1 - caller);
+    let _ = sim
+        .engine(caller)
+        .inject(Envelope::to(callee).tag(1), &[0; 70_000]);
+    sim.run_for(Duration::from_millis(1));
+
+    let mut begun = 0;
+    for _ in 0..MAX_STEPS {
+        if script.0.is_empty() {
+            break;
+        }
+        begun += step(&mut sim, &mut script);
+    }
+
+    let (victim, bystander) = (sim.peer(BYSTANDER, VICTIM), sim.peer(VICTIM, BYSTANDER));
+    let _ = sim
+        .engine(BYSTANDER)
+        .inject(Envelope::to(victim).tag(HONEST), &[7; 9000]);
+    sim.engine(VICTIM).receive(
+        Filter::tag(HONEST).from(bystander),
+        vec![0; 9000].into(),
+        HONEST,
+    );
+    sim.run_for(Duration::from_millis(50));
+    sim.engine(VICTIM).abort();
+    let (honest, others): (Vec<_>, Vec<_>) = sim
+        .completions(VICTIM)
+        .into_iter()
+        .partition(|completion| completion.token == HONEST);
+    let received: Vec<_> = honest
+        .into_iter()
+        .map(|completion| (completion.error, completion.buffer.into_vec()))
+        .collect();
+    assert_eq!(received, [(None, Some(vec![7; 9000]))]);
+    assert_eq!(
+        others
+            .iter()
+            .filter(|completion| completion.token == 0)
+            .count(),
+        begun
+    );
+}
+
+/// Returns how many operations the victim began.
+fn step(sim: &mut Sim, script: &mut Script<'_>) -> usize {
+    let choice = script.byte();
+    let host = choice >> 4 & 1;
+    let peer = sim.peer(host, 1 - host);
+    let remote = Remote {
+        peer,
+        key: 1,
+        offset: 0,
+    };
+    match choice % 16 {
+        0 => sim
+            .engine(host)
+            .send(Envelope::to(peer).tag(1), vec![1; script.len()].into(), 0),
+        1 => {
+            _ = sim
+                .engine(host)
+                .receive(Filter::tag(1).from(peer), vec![0; script.len()].into(), 0)
+        }
+        2 => sim
+            .engine(host)
+            .read(remote, vec![0; script.len()].into(), 0),
+        3 => sim
+            .engine(host)
+            .write(remote, None, vec![2; script.len()].into(), 0),
+        4 => drop(sim.engine(host).conceal(1)),
+        5 => sim.stop(HOSTILE, host == 0),
+        6 => sim.run_for(Duration::from_micros(1 << (script.byte() % 22))),
+        7 => sim.reset(host),
+        8 | 9 => sim.forge(
+            HOSTILE,
+            (choice & 1 == 1).then_some(host),
+            &PREAMBLE,
+            script.bytes(255),
+        ),
+        _ => sim.forge(
+            HOSTILE,
+            Some(host),
+            script.bytes(MAX_HEADER),
+            &vec![3; script.len()],
+        ),
+    }
+    usize::from(host == VICTIM && choice % 16 < 4)
+}

@@ -1,0 +1,84 @@
+//! Reads and writes of a peer's memory, over real sockets.
+
+mod common;
+
+use common::{pair, pattern};
+use manyrail::{Access, Error, Filter, Remote};
+
+#[test]
+fn reads_and_writes_touch_just_their_bytes() {
+    let (a, b, peer) = pair();
+    for len in [0, 5, 70_000, 3 << 20] {
+        let region = b.expose(vec![9; len + 20], Access::ReadWrite);
+        let remote = Remote {
+            peer,
+            key: region.key(),
+            offset: 10,
+        };
+        a.write(remote, &pattern(1, len)).unwrap();
+        let (outcome, read) = a.post_read(remote, vec![0; len]).wait();
+        assert!(outcome.is_ok() && read == pattern(1, len));
+        assert!(region.close() == [vec![9; 10], pattern(1, len), vec![9; 10]].concat());
+    }
+}
+
+#[test]
+fn access_that_a_region_does_not_allow_touches_nothing() {
+    let (a, b, peer) = pair();
+    for len in [8, 1 << 20] {
+        let [read_only, write_only, open, closed] = [
+            Access::Read,
+            Access::Write,
+            Access::ReadWrite,
+            Access::ReadWrite,
+        ]
+        .map(|access| b.expose(vec![9; len], access));
+        let at = |key, offset| Remote { peer, key, offset };
+        let outside = [
+            at(open.key(), 1),
+            at(open.key(), u64::MAX),
+            at(!open.key(), 0),
+            at(closed.key(), 0),
+        ];
+        drop(closed);
+        let mut buffer = vec![1; len];
+        for remote in outside.into_iter().chain([at(read_only.key(), 0)]) {
+            assert_eq!(a.write(remote, &buffer), Err(Error::AccessDenied));
+        }
+        for remote in outside.into_iter().chain([at(write_only.key(), 0)]) {
+            assert_eq!(a.read(remote, &mut buffer), Err(Error::AccessDenied));
+        }
+        assert!(
+            buffer == vec![1; len]
+                && open.close() == vec![9; len]
+                && read_only.close() == vec![9; len]
+        );
+    }
+}
+
+#[test]
+fn the_owner_sees_and_changes_an_open_region() {
+    let (a, b, peer) = pair();
+    let region = b.expose(vec![0; 4], Access::ReadWrite);
+    let remote = Remote {
+        peer,
+        key: region.key(),
+        offset: 0,
+    };
+    a.write(remote, b"ab").unwrap();
+    assert_eq!(region.copy_in(2, b"cde"), 2);
+    let mut seen = [0; 5];
+    assert_eq!((region.copy_out(0, &mut seen), &seen), (4, b"abcd\0"));
+    assert_eq!(a.post_read(remote, vec![0; 4]).wait().1, b"abcd");
+}
+
+#[test]
+fn registered_memory_serves_blocking_and_posted_calls() {
+    let (a, b, peer) = pair();
+    let mut source = a.allocate(1 << 20).unwrap();
+    source.copy_from_slice(&pattern(4, 1 << 20));
+    let receive = b.post_recv(Filter::untagged(), b.allocate(1 << 20).unwrap());
+    a.send(peer, &source[100..]).unwrap();
+    let (message, buffer) = receive.wait();
+    assert!(buffer[..message.unwrap().len] == source[100..]);
+}
