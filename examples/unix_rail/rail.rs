@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use manyrail::rail::{Events, LaneId, MAX_HEADER, Payload, Rail, RailError, RailInfo, Time};
+use manyrail::rail::{Events, LaneId, MAX_HEADER, Payload, Rail, RailError, RailInfo, Span, Time};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -123,6 +123,9 @@ impl Rail for UnixRail {
                 .is_ok()
         });
     }
+
+    /// Frames are copied, so there is nothing to give back.
+    fn recall(&mut self, _: LaneId, _: Span) {}
 
     fn close(&mut self, lane: LaneId) {
         self.lanes.remove(&lane);

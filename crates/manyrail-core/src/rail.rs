@@ -84,9 +84,8 @@ pub trait Rail: Send {
     /// [fill](Place::Into), while the lane lives on. Frames that are still to be sent from it must
     /// be copied, and the rest of one that is arriving there must be dropped as if it had got
     /// [`Place::Skip`]. A rail that keeps no lent payload and never calls `place` has nothing to do.
-    fn recall(&mut self, lane: LaneId, memory: Span) {
-        let _ = (lane, memory);
-    }
+    /// One that wraps another must pass this on, which is why there is no default.
+    fn recall(&mut self, lane: LaneId, memory: Span);
 
     /// Ends `lane` and forgets it, with no further event. Queued frames may be lost.
     fn close(&mut self, lane: LaneId);

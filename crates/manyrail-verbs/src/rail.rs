@@ -201,6 +201,9 @@ impl Rail for VerbsRail {
         }
     }
 
+    /// Frames are copied, so there is nothing to give back.
+    fn recall(&mut self, _: LaneId, _: Span) {}
+
     fn close(&mut self, lane: LaneId) {
         self.lanes.close(lane);
     }

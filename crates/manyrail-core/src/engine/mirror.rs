@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::pool::Pool;
-use crate::{Events, LaneId, Payload, Rail, RailError, RailInfo, Time};
+use crate::{Events, LaneId, Payload, Rail, RailError, RailInfo, Span, Time};
 
 #[derive(Default)]
 pub(super) struct Mirror {
@@ -36,6 +36,9 @@ impl Rail for Mirror {
             self.pool.give(payload);
         }
     }
+
+    /// Frames are copied, so there is nothing to give back.
+    fn recall(&mut self, _: LaneId, _: Span) {}
 
     fn close(&mut self, _: LaneId) {
         self.frames.clear();

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use manyrail_core::{Events, LaneId, Payload, Rail, RailError, RailInfo, Time};
+use manyrail_core::{Events, LaneId, Payload, Rail, RailError, RailInfo, Span, Time};
 
 use super::memory::Arena;
 use super::recorder::Recorder;
@@ -96,6 +96,8 @@ impl Rail for Gone {
     fn send(&mut self, _: LaneId, _: &[u8], _: Payload<'_>) {}
 
     fn poll(&mut self, _: Time, _: &mut dyn Events) {}
+
+    fn recall(&mut self, _: LaneId, _: Span) {}
 
     fn close(&mut self, _: LaneId) {}
 }

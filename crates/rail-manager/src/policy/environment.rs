@@ -15,7 +15,10 @@ pub const VARIABLES: &[(&str, &str)] = &[
     ),
     ("MANYRAIL_POLICY", "Path of a TOML policy file"),
     ("MANYRAIL_LOG", "How much to log on stderr"),
-    ("MANYRAIL_STATS", "1 prints each rail's counters on stderr at exit"),
+    (
+        "MANYRAIL_STATS",
+        "1 prints each rail's counters on stderr at exit",
+    ),
     (
         "FI_OFI_MRAIL_ADDR",
         "The same list as MANYRAIL_RAILS, read when that is unset",
