@@ -4,12 +4,14 @@
 //! which over a dead cable takes a second. So a thread makes the first connection. Once one has
 //! succeeded the kernel has the answer cached, and the data pair is connected at once.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use manyrail_core::RailError;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::Error;
 use crate::ffi::{QueuePair, Route};
@@ -67,15 +69,22 @@ impl Searchers {
         report: Sender<Outcome>,
     ) -> Outcome {
         let connect = move || drop(report.send(pair.connect(&route, far)));
-        let thread = thread::Builder::new()
-            .name("manyrail-arp".into())
-            .spawn(connect);
+        let thread = spawn(connect).map_err(|cause| Error::call("pthread_create", cause))?;
         self.threads.retain(|thread| !thread.is_finished());
-        self.threads
-            .push(thread.map_err(|cause| Error::call("pthread_create", cause))?);
+        self.threads.push(thread);
         self.process = std::process::id();
         Ok(())
     }
+}
+
+/// Starts a thread that takes none of the program's signals.
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let thread = thread::Builder::new()
+        .name("manyrail-arp".into())
+        .spawn(work);
+    mask.thread_set_mask()?;
+    thread
 }
 
 impl Drop for Searchers {

@@ -198,6 +198,7 @@ impl Default for ibv_async_event {
     }
 }
 pub const IBV_WC_SUCCESS: ibv_wc_status = 0;
+pub const IBV_WC_WR_FLUSH_ERR: ibv_wc_status = 5;
 pub const IBV_WC_RETRY_EXC_ERR: ibv_wc_status = 12;
 pub type ibv_wc_status = ::core::ffi::c_uint;
 pub type ibv_wc_opcode = ::core::ffi::c_uint;

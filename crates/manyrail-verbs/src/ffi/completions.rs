@@ -41,6 +41,8 @@ impl Completion {
             IBV_WC_RETRY_EXC_ERR => {
                 Some("the far adapter does not answer (retries exceeded)".into())
             }
+            // Soft-RoCE gives this, with no error before it, when the interface refuses a packet.
+            IBV_WC_WR_FLUSH_ERR => Some("the adapter ended the connection (work flushed)".into()),
             status => Some(match library() {
                 // SAFETY: the function returns a static string for any status.
                 Ok(api) => unsafe { string(api.ibv_wc_status_str(status)) },
