@@ -38,19 +38,25 @@ const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A name or address of the host that runs `manyrail bench --listen`. It only introduces the two
-    /// ends, and need not be a rail. With no host, both ends run here, over two loopback rails
+    /// The host that runs `manyrail bench --listen`; with none, both ends run here
+    ///
+    /// Any name or address of it will do, rail or not: it only introduces the two ends. With no host,
+    /// they use two loopback rails, paced to unequal rates.
     host: Option<String>,
-    /// Wait for a caller, serve its run, and exit. The caller chooses sizes and times
+    /// Wait for a caller, serve its run, and exit
+    ///
+    /// The caller chooses sizes and times.
     #[arg(long, conflicts_with = "host")]
     listen: bool,
     /// The TCP port on which the two ends meet
     #[arg(long, default_value_t = 18620, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
-    /// Stream this one size, such as 4096 or 4MiB, in place of the sweep from 0 B to 16 MiB
+    /// Stream this one size, such as 4096 or 4MiB, in place of the sweep
     #[arg(long, value_name = "BYTES", value_parser = size)]
     size: Option<usize>,
-    /// Seconds to stream each size [default: 2 with --size, else 0.5, or 0.15 with no host]
+    /// Seconds for each size
+    ///
+    /// The default is 2 with --size. In a sweep it is 0.5, or 0.15 with no host.
     #[arg(long, value_name = "S", value_parser = figures::seconds)]
     seconds: Option<Duration>,
     /// With no host: let the loopback rails run as fast as the CPU allows

@@ -10,8 +10,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use manyrail::monitor::Sighting;
 
-const NOBODY: &str = "no process of yours on this host has a manyrail endpoint open";
-
 #[derive(clap::Args)]
 struct Processes {
     /// Only these processes

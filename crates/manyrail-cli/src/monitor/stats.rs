@@ -8,7 +8,7 @@ use manyrail::monitor::Sighting;
 use serde::Serialize;
 
 use super::table::{Table, links};
-use super::{NOBODY, Processes, prometheus};
+use super::{Processes, prometheus};
 use crate::figures::bytes;
 use crate::output;
 
@@ -48,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     } else if !seen.is_empty() {
         output::print(table(&seen).lines().join("\n"))?;
     } else if args.processes.pids.is_empty() {
-        eprintln!("manyrail: {NOBODY}");
+        eprintln!("manyrail: no process of yours on this host has an endpoint open");
     }
     args.processes.all_among(&seen)?;
     Ok(ExitCode::SUCCESS)

@@ -83,9 +83,9 @@ impl Table {
     /// A table whose rows have the columns of `traffic`, between those that all tables have.
     pub(super) fn new(traffic: &[&str]) -> Table {
         let names = [
-            &["rail", "state"],
+            &["rail (rates in Mb/s)", "state"],
             traffic,
-            &["rate Mb/s", "backlog", "resends", "failures"],
+            &["rate", "backlog", "resent", "failed"],
         ];
         Table(vec![Row::Cells(
             FAINT,

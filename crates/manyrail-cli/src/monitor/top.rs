@@ -10,8 +10,8 @@ use anyhow::Result;
 use console::{Term, strip_ansi_codes, truncate_str};
 use manyrail::monitor::Sighting;
 
+use super::Processes;
 use super::table::{Table, links, mbit};
-use super::{NOBODY, Processes};
 use crate::figures;
 use crate::output::counted;
 
@@ -81,7 +81,7 @@ fn draw(terminal: &Term, lines: &[String]) -> io::Result<()> {
 /// Fewer lines than `height`. Lanes are the first to go.
 fn screen(before: &[Sighting], now: &[Sighting], height: usize) -> Vec<String> {
     if now.is_empty() {
-        return vec![format!("Waiting: {NOBODY}.")];
+        return vec!["Waiting for an endpoint to open; Ctrl-C quits.".into()];
     }
     let mut title = format!("{}; Ctrl-C quits.", counted(now.len(), "endpoint"));
     let mut lines = table(before, now, true).lines();
@@ -103,7 +103,7 @@ fn table(before: &[Sighting], now: &[Sighting], with_lanes: bool) -> Table {
         .iter()
         .filter_map(|seen| Some(((seen.pid, seen.endpoint), seen.snapshot.as_ref()?)))
         .collect();
-    let mut table = Table::new(&["out Mb/s", "in Mb/s", "msg/s"]);
+    let mut table = Table::new(&["out", "in", "msg/s"]);
     for sighting in now {
         table.title(sighting);
         let Some(snapshot) = &sighting.snapshot else {
