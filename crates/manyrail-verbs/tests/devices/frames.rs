@@ -111,11 +111,7 @@ fn the_descriptor_is_readable_only_when_there_is_work() {
     };
     let (mut a, mut b, there, _) = pair();
     for frame in numbered_frames(3, 8).chunks(1) {
-        until(|| {
-            a.poll();
-            b.poll();
-            a.rail.arm() == Duration::MAX && b.rail.arm() == Duration::MAX
-        });
+        a.settle(&mut b);
         assert!(!readable(&b, 20));
         a.send(there, &frame[0]);
         a.rail.flush();

@@ -69,7 +69,17 @@ impl Host {
         let offer = self.rail.connect(there, &far.rail.info().advert)?.unwrap();
         let answer = far.rail.accept(back, &offer)?;
         self.rail.confirm(there, &answer)?;
+        self.settle(far);
         Ok((there, back))
+    }
+
+    /// Polls both hosts until they may sleep. A handshake can leave work for a poll.
+    pub(crate) fn settle(&mut self, far: &mut Host) {
+        until(|| {
+            self.poll();
+            far.poll();
+            self.rail.arm() == Duration::MAX && far.rail.arm() == Duration::MAX
+        });
     }
 
     pub(crate) fn send(&mut self, lane: LaneId, (header, payload): &Frame) {

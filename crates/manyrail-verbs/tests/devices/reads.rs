@@ -150,3 +150,28 @@ fn a_fork_and_a_command_in_the_middle_of_a_read_harm_nothing() {
     assert!(target.into_vec().unwrap() == pattern(3, from.len()));
     b.deliver(back, &mut a, &numbered_frames(20, 3000));
 }
+
+#[test]
+#[ignore = "needs verbs devices"]
+fn a_read_longer_than_the_far_port_allows_is_reported_once() {
+    let (_source, from) = memory(pattern(5, 1_000_003));
+    let (target, into) = memory(vec![0; from.len()]);
+    let (mut a, mut b) = (Host::open(0), Host::open(1));
+    let (there, back) = (a.new_id(), b.new_id());
+    let offer = a.rail.connect(there, &b.rail.info().advert).unwrap();
+    let mut answer = b.rail.accept(back, &offer.unwrap()).unwrap();
+    // A device's limit may be 2 GiB, so the answer is made to state a lower one.
+    let [real, low] = [b.reads().max_read(), 9000].map(|len| postcard::to_allocvec(&len).unwrap());
+    let at = answer
+        .windows(real.len())
+        .position(|bytes| bytes == real)
+        .unwrap();
+    answer.splice(at..at + real.len(), low);
+    a.rail.confirm(there, &answer).unwrap();
+    a.settle(&mut b);
+    a.fetch(there, &b.share(from).key, into);
+    a.poll_until(|seen| seen.reads > 0);
+    assert!(target.into_vec().unwrap() == pattern(5, from.len()));
+    for_a_while(50, || a.poll());
+    assert_eq!(a.seen.reads, 1);
+}
