@@ -9,8 +9,9 @@ use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 use manyrail::Address;
 
-use crate::error::Result;
+use crate::error::{Result, system_errno};
 use crate::name::{Bytes, Name};
+use crate::shared_names::SharedNames;
 use crate::sys::{FI_ENOMEM, fi_addr_t};
 
 /// Reads as no name.
@@ -52,11 +53,38 @@ pub(crate) struct AddressTable {
     entries: Vec<Bytes>,
     vacant: BinaryHeap<Reverse<u32>>,
     index: Option<HashTable<u32>>,
+    shared: Option<SharedNames>,
 }
 
 impl AddressTable {
+    pub(crate) fn shared(names: SharedNames) -> AddressTable {
+        AddressTable {
+            shared: Some(names),
+            ..AddressTable::default()
+        }
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
     /// Puts the name at the lowest unused number.
     pub(crate) fn insert(&mut self, name: Name) -> Result<fi_addr_t> {
+        match &mut self.shared {
+            Some(names) => (names.append(&name.to_bytes())).map_err(|error| system_errno(&error)),
+            None => self.keep(name.to_bytes()),
+        }
+    }
+
+    /// Copies in what has been added to a shared table, by any process.
+    fn catch_up(&mut self) {
+        while let Some(entry) =
+            (self.shared.as_ref()).and_then(|it| it.get(self.entries.len() as u64))
+            && self.keep(entry).is_ok()
+        {}
+    }
+
+    fn keep(&mut self, entry: Bytes) -> Result<fi_addr_t> {
         let number = match self.vacant.pop() {
             Some(Reverse(number)) => number,
             None => {
@@ -70,14 +98,15 @@ impl AddressTable {
                 number
             }
         };
-        self.entries[number as usize] = name.to_bytes();
+        self.entries[number as usize] = entry;
         if let Some(index) = &mut self.index {
             add_to(index, &self.entries, number);
         }
         Ok(number.into())
     }
 
-    pub(crate) fn get(&self, number: fi_addr_t) -> Option<Name> {
+    pub(crate) fn get(&mut self, number: fi_addr_t) -> Option<Name> {
+        self.catch_up();
         Name::from_bytes(self.entries.get(usize::try_from(number).ok()?)?).ok()
     }
 
@@ -99,6 +128,7 @@ impl AddressTable {
 
     /// The entry that stands for `caller`: its address, or else a place where it listens.
     pub(crate) fn find(&mut self, caller: &Address, on_this_host: bool) -> Option<fi_addr_t> {
+        self.catch_up();
         let entries = &self.entries;
         let index = self.index.get_or_insert_with(|| {
             let mut index = HashTable::with_capacity(entries.len());

@@ -4,12 +4,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::address_table::AddressTable;
 use crate::domain::Domain;
-use crate::error::{Result, require};
+use crate::error::{Result, require, system_errno};
 use crate::event_queue::EventQueue;
 use crate::lock;
 use crate::name::Name;
 use crate::port::Ports;
+use crate::shared_names::SharedNames;
 use crate::sys::*;
+
+const MAX_MAP: usize = 1 << 20;
 
 pub(crate) struct AddressVector {
     pub(crate) domain: Arc<Domain>,
@@ -18,6 +21,8 @@ pub(crate) struct AddressVector {
     /// Whether insertions are reported to `events` in place of the caller.
     pub(crate) asynchronous: bool,
     pub(crate) events: OnceLock<Arc<EventQueue>>,
+    /// What a shared vector's `map_addr` points to: the numbers of its first entries, in order.
+    pub(crate) map: Vec<fi_addr_t>,
 }
 
 impl AddressVector {
@@ -28,7 +33,16 @@ impl AddressVector {
             ports: Ports::default(),
             asynchronous,
             events: OnceLock::new(),
+            map: Vec::new(),
         }
+    }
+
+    /// Makes it the vector of that name on this host, which is expected to have `count` entries.
+    pub(crate) fn share(&mut self, name: &str, writable: bool, count: usize) -> Result {
+        let names = SharedNames::open(name, writable).map_err(|error| system_errno(&error))?;
+        self.table = Mutex::new(AddressTable::shared(names));
+        self.map = (0..count.clamp(1, MAX_MAP) as fi_addr_t).collect();
+        Ok(())
     }
 
     pub(crate) fn insert(&self, name: Name) -> Result<fi_addr_t> {
@@ -49,6 +63,8 @@ impl AddressVector {
     pub(crate) fn remove(&self, numbers: &[fi_addr_t]) -> Result {
         let ports = self.ports.lock();
         let mut table = lock(&self.table);
+        // Other processes could not be made to forget them.
+        require(!table.is_shared(), FI_ENOSYS)?;
         let removed = numbers.iter().filter(|&&n| table.remove(n)).count();
         drop(table);
         for port in ports.iter() {

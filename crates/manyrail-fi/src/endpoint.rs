@@ -13,7 +13,7 @@ use crate::address_vector::AddressVector;
 use crate::completion_queue::CompletionQueue;
 use crate::counter::Counter;
 use crate::domain::Domain;
-use crate::error::{Errno, Result, complain, require};
+use crate::error::{Errno, Result, complain, require, system_errno};
 use crate::event_queue::EventQueue;
 use crate::ledger::{COUNTED, Ledger, Side};
 use crate::lock;
@@ -232,9 +232,7 @@ fn refuse(error: &OpenError) -> Errno {
     complain(format_args!("cannot open an endpoint: {error}"));
     match error {
         OpenError::Listen(error) if error.kind() == ErrorKind::AddrInUse => FI_EADDRINUSE,
-        OpenError::Listen(error) | OpenError::System(error) => {
-            error.raw_os_error().unwrap_or(FI_EIO)
-        }
+        OpenError::Listen(error) | OpenError::System(error) => system_errno(error),
         _ => FI_ENODEV,
     }
 }

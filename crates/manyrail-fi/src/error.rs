@@ -26,6 +26,10 @@ pub(crate) fn errno(error: &Error) -> Errno {
     }
 }
 
+pub(crate) fn system_errno(error: &std::io::Error) -> Errno {
+    error.raw_os_error().unwrap_or(FI_EIO)
+}
+
 /// Says on stderr why a job cannot go on. MPI libraries show only the number, and hide libfabric's log.
 pub(crate) fn complain(why: impl std::fmt::Display) {
     // One write, so that ranks do not interleave. With stderr closed there is nobody to tell.

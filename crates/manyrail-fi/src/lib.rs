@@ -22,6 +22,7 @@ mod name;
 mod offer;
 mod peers;
 mod port;
+mod shared_names;
 mod sys;
 mod transfer;
 mod wait;

@@ -9,7 +9,8 @@ const MESSAGES: u64 = FI_MSG | FI_TAGGED;
 const MESSAGE_WAYS: u64 = FI_SEND | FI_RECV;
 const RMA_WAYS: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 const RMA_CAPS: u64 = FI_RMA | RMA_WAYS | FI_RMA_EVENT;
-const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+const DOMAIN_CAPS: u64 = REACH | FI_SHARED_AV;
 const TRANSMIT_CAPS: u64 = MESSAGES | FI_RMA | FI_SEND | FI_READ | FI_WRITE;
 const RECEIVE_CAPS: u64 = CAPS & !(DOMAIN_CAPS | FI_SEND | FI_READ | FI_WRITE);
 const CAPS: u64 =
@@ -127,7 +128,7 @@ fn caps(hints: &Attributes, mr_mode: fi_mr_mode) -> Result<u64> {
             caps |= ways;
         }
     }
-    Ok(caps | DOMAIN_CAPS)
+    Ok(caps | REACH)
 }
 
 fn order(field: &'static str, asked: u64) -> Result<u64> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::bell::Bell;
 use crate::domain::{Domain, Fabric};
-use crate::error::Result;
+use crate::error::{Result, system_errno};
 use crate::lock;
 use crate::sys::*;
 
@@ -95,7 +95,7 @@ impl WaitObject {
         let bell = match kind {
             FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD => Arc::new(Bell::new()),
             FI_WAIT_FD => Bell::with_descriptor()
-                .map_err(|error| error.raw_os_error().unwrap_or(FI_EIO))?
+                .map_err(|error| system_errno(&error))?
                 .into(),
             FI_WAIT_SET => set.as_ref().ok_or(FI_EINVAL)?.wait.bell.clone(),
             _ => return Err(FI_ENOSYS),

@@ -47,13 +47,18 @@ pub(super) unsafe extern "C" fn open_vector(
     // SAFETY: the contract.
     status(|| unsafe {
         let asked = get(attr)?;
-        require(asked.name.is_null(), FI_ENOSYS)?;
+        let name = text(asked.name);
+        let known = FI_EVENT | FI_SYMMETRIC | name.as_ref().map_or(0, |_| FI_READ);
         require(asked.type_ <= FI_AV_TABLE, FI_EINVAL)?;
-        require(asked.flags & !(FI_EVENT | FI_SYMMETRIC) == 0, FI_EBADFLAGS)?;
+        require(asked.flags & !known == 0, FI_EBADFLAGS)?;
         if asked.type_ == FI_AV_UNSPEC {
             (*attr).type_ = FI_AV_TABLE;
         }
-        let vector = AddressVector::new(share(domain)?, asked.flags & FI_EVENT != 0);
+        let mut vector = AddressVector::new(share(domain)?, asked.flags & FI_EVENT != 0);
+        if let Some(name) = name {
+            vector.share(&name, asked.flags & FI_READ == 0, asked.count)?;
+            (*attr).map_addr = vector.map.as_mut_ptr().cast();
+        }
         let ops = table(&CALLS);
         open(
             out,

@@ -33,8 +33,7 @@ pub(super) const fn base<T: Class>() -> fi_ops {
         bind: lacking(),
         control: lacking(),
         ops_open: lacking(),
-        // `fi_tostr` tests for this entry, and has a text of its own for objects without one.
-        tostr: None,
+        tostr: lacking(),
         ops_set: lacking(),
     }
 }

@@ -1,4 +1,6 @@
 /* Names, address vectors, servers and sources. */
+#include <sys/wait.h>
+
 #include "harness.h"
 
 /* Receives an empty message, and gives its source. */
@@ -108,6 +110,48 @@ static void a_server_that_calls_first_is_recognised(void) {
     EQUAL(source_of_next(&a), numbers[2]);
 }
 
+/* Opens the node on the vector of that name. */
+static fi_addr_t *open_on_shared(struct node *node, const char *name, uint64_t flags) {
+    struct fi_av_attr attr = {.type = FI_AV_MAP, .count = 2, .name = name, .flags = flags};
+    struct node base = open_node((struct wishes){.caps = FI_MSG | FI_TAGGED | FI_SHARED_AV});
+    OK(fi_close(&base.ep->fid)), OK(fi_close(&base.av->fid));
+    OK(fi_av_open(base.domain, &attr, &base.av, NULL));
+    *node = open_node((struct wishes){.beside = &base});
+    node->guest = 0;
+    fi_freeinfo(base.info);
+    return attr.map_addr;
+}
+
+static void processes_share_a_named_vector(void) {
+    char name[32], go;
+    int signal[2], status, files = entries("/dev/shm");
+    snprintf(name, sizeof name, "job/%d", getpid());
+    OK(pipe(signal));
+    pid_t child = fork();
+    if (!child) {
+        EQUAL(read(signal[0], &go, 1), 1);
+        fi_addr_t parent = open_on_shared(&b, name, FI_READ)[0];
+        EQUAL(fi_av_insertsvc(b.av, "127.0.0.1", "1", NULL, 0, NULL), 0);
+        struct fid_av *writer;
+        OK(fi_av_open(b.domain, &(struct fi_av_attr){.name = name}, &writer, NULL));
+        EQUAL(meet(&(struct node){.info = b.info, .av = writer}, &b), 1);
+        OK(fi_inject(b.ep, NULL, 0, parent));
+        OK(fi_close(&writer->fid));
+        close_node(&b);
+        exit(0);
+    }
+    open_on_shared(&a, name, 0);
+    a.peer = meet(&a, &a);
+    EQUAL(write(signal[1], "", 1), 1);
+    EQUAL(source_of_next(&a), 1);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    EQUAL(fi_av_remove(a.av, &a.peer, 1, 0), -FI_ENOSYS);
+    struct fid_av *absent;
+    EQUAL(fi_av_open(a.domain, &(struct fi_av_attr){.name = "absent", .flags = FI_READ}, &absent, NULL), -FI_ENOENT);
+    close_node(&a), close(signal[0]), close(signal[1]);
+    EQUAL(entries("/dev/shm"), files);
+}
+
 const struct test_case ADDRESS_CASES[] = {
     CASE(a_name_survives_lookup_and_text),
     CASE(a_domain_may_use_strings),
@@ -115,5 +159,6 @@ const struct test_case ADDRESS_CASES[] = {
     CASE(a_source_follows_insertion_and_removal),
     CASE(a_server_is_reached_by_host_and_port_once_it_is_up),
     CASE(a_server_that_calls_first_is_recognised),
+    CASE(processes_share_a_named_vector),
     {0},
 };

@@ -38,7 +38,8 @@ static void expect_full(const void *table) {
 static void a_lacking_call_says_so(void) {
     open_pair((struct wishes){0});
     const void *tables[] = {a.fabric->ops, a.domain->ops, a.domain->mr, a.av->ops,    a.tx->ops,    a.ep->ops,
-                            a.ep->cm,      a.ep->msg,     a.ep->rma,    a.ep->tagged, a.ep->atomic, a.ep->collective};
+                            a.ep->cm,      a.ep->msg,     a.ep->rma,    a.ep->tagged, a.ep->atomic, a.ep->collective,
+                            a.ep->fid.ops, a.tx->fid.ops, a.av->fid.ops};
     for (int n = 0; n < COUNT(tables); n++) expect_full(tables[n]);
     struct fid_ep *ep;
     EQUAL(fi_scalable_ep(a.domain, a.info, &ep, NULL), -FI_ENOSYS);

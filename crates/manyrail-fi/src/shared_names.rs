@@ -1,0 +1,82 @@
+//! The entries of a named address vector, which the processes of one user on one host share.
+//!
+//! They are a file in `/dev/shm` that only grows. Each user of it holds a shared lock, so whoever
+//! gets the exclusive one is alone: on opening, what is there is stale; on closing, it can go.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use manyrail::Address;
+use nix::fcntl::{Flock, FlockArg};
+
+use crate::name::Bytes;
+
+const ENTRY: u64 = Address::LEN as u64;
+
+pub(crate) struct SharedNames {
+    file: Flock<File>,
+    path: PathBuf,
+    writable: bool,
+}
+
+impl SharedNames {
+    /// Only a writer may be the first to open a name.
+    pub(crate) fn open(name: &str, writable: bool) -> io::Result<SharedNames> {
+        let user = nix::unistd::geteuid().as_raw();
+        let name = name.replace('%', "%25").replace('/', "%2f");
+        let path = PathBuf::from(format!("/dev/shm/manyrail-av-{user}-{name}"));
+        loop {
+            let mut options = File::options();
+            options.read(true).append(true).create(writable).mode(0o600);
+            let file = options.custom_flags(libc::O_NOFOLLOW).open(&path)?;
+            // Addresses are secrets, and anyone can make a file here.
+            let found = file.metadata()?;
+            if !found.is_file() || found.uid() != user || found.mode() & 0o077 != 0 {
+                return Err(io::Error::from_raw_os_error(libc::EACCES));
+            }
+            let file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+                Ok(_) if !writable => return Err(io::Error::from_raw_os_error(libc::ENOENT)),
+                Ok(alone) => {
+                    alone.set_len(0)?;
+                    alone.relock(FlockArg::LockShared)?;
+                    alone
+                }
+                Err((file, _)) => Flock::lock(file, FlockArg::LockShared).map_err(|it| it.1)?,
+            };
+            // Its last user may have removed it meanwhile.
+            if file.metadata()?.nlink() > 0 {
+                return Ok(SharedNames {
+                    file,
+                    path,
+                    writable,
+                });
+            }
+        }
+    }
+
+    /// Gives the new entry's number.
+    pub(crate) fn append(&mut self, entry: &Bytes) -> io::Result<u64> {
+        if !self.writable {
+            return Err(io::Error::from_raw_os_error(libc::EACCES));
+        }
+        self.file.write_all(entry)?;
+        Ok((self.file.stream_position()? / ENTRY).saturating_sub(1))
+    }
+
+    pub(crate) fn get(&self, number: u64) -> Option<Bytes> {
+        let mut entry = [0; Address::LEN];
+        let read = self.file.read_exact_at(&mut entry, number * ENTRY);
+        read.is_ok().then_some(entry)
+    }
+}
+
+impl Drop for SharedNames {
+    fn drop(&mut self) {
+        if self.file.relock(FlockArg::LockExclusiveNonblock).is_ok() {
+            // If it stays, the next to open the name empties it.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
