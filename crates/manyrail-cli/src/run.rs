@@ -39,9 +39,10 @@ type Settings = BTreeMap<String, Option<OsString>>;
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     // One message here is better than one from every rank.
     Policy::from_env()?;
-    let settings = settings()?;
-    let (Some((program, arguments)), false) = (args.command.split_first(), args.print) else {
-        output::print(script(&settings, &args.command)?)?;
+    let mut words = args.command.clone();
+    let settings = settings(&mut words)?;
+    let (Some((program, arguments)), false) = (words.split_first(), args.print) else {
+        output::print(script(&settings, &words)?)?;
         return Ok(ExitCode::SUCCESS);
     };
     let mut command = Command::new(program);
@@ -65,7 +66,7 @@ fn ours(name: &str) -> Option<OsString> {
     variable(name).or_else(|| variable(&format!("FI_{name}")))
 }
 
-fn settings() -> Result<Settings> {
+fn settings(command: &mut [OsString]) -> Result<Settings> {
     let mut set = BTreeMap::from([("FI_PROVIDER_PATH".to_owned(), provider_path()?)]);
     let names = VARIABLES.iter().map(|&(name, _)| name);
     for name in names.filter(|name| !MRAIL_LISTS.contains(name)) {
@@ -83,20 +84,7 @@ fn settings() -> Result<Settings> {
     set.extend(variable("FI_LOG_LEVEL").map(|level| ("FI_LOG_LEVEL".to_owned(), level)));
     set.extend(CHOICES.map(|(name, value)| (name.to_owned(), value.into())));
 
-    // MPICH and Slurm pass on the whole environment, and Open MPI only its own variables. Its
-    // documented list, mca_base_env_list, would make version 4 refuse the user's `-x`.
-    let passed = set.keys().filter(|name| !name.starts_with("OMPI_"));
-    let passed: Vec<String> = passed.cloned().collect();
-    for (list, otherwise, separator) in [
-        ("OMPI_MCA_mca_base_env_list_internal", "", ";"),
-        ("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*", ","),
-    ] {
-        let before = env::var(list).unwrap_or_else(|_| otherwise.to_owned());
-        let others = before.split(separator).map(str::to_owned);
-        let others = others.filter(|name| !name.is_empty() && !passed.contains(name));
-        let all: Vec<_> = others.chain(passed.iter().cloned()).collect();
-        set.insert(list.to_owned(), all.join(separator).into());
-    }
+    pass_to_other_hosts(&mut set, command);
     if variable("OMPI_MCA_osc").is_none() {
         // Debian turns off pt2pt, the one-sided component that version 4 needs, and 5 has none.
         set.insert("OMPI_MCA_osc".to_owned(), "^ucx".into());
@@ -109,6 +97,39 @@ fn settings() -> Result<Settings> {
         .filter(|it| env::var_os(it).is_some());
     settings.extend(waking.map(|name| (name.to_owned(), None)));
     Ok(settings)
+}
+
+/// MPICH and Slurm pass on the whole environment, but Open MPI only its own variables.
+///
+/// Version 4 refuses to mix its list, `mca_base_env_list`, with `-x`. So we join the user's list if
+/// there is one, and otherwise use the inner list that stands for `-x`. Version 5 has its own.
+fn pass_to_other_hosts(set: &mut BTreeMap<String, OsString>, command: &mut [OsString]) {
+    let names = set.keys().filter(|name| !name.starts_with("OMPI_"));
+    let names: Vec<String> = names.cloned().collect();
+    let joined = |before: OsString, separator: &str| {
+        let before = before.to_string_lossy();
+        let mut all: Vec<_> = before
+            .split(separator)
+            .filter(|it| !it.is_empty())
+            .collect();
+        all.retain(|other| !names.iter().any(|name| name == other));
+        all.extend(names.iter().map(String::as_str));
+        OsString::from(all.join(separator))
+    };
+    let mut join = |list: &str, otherwise: &str, separator| {
+        let before = variable(list).unwrap_or_else(|| otherwise.into());
+        set.insert(list.to_owned(), joined(before, separator));
+    };
+    join("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*", ",");
+    let separator = env::var("OMPI_MCA_mca_base_env_list_delimiter").unwrap_or_else(|_| ";".into());
+    let option = command.iter().position(|word| word == "mca_base_env_list");
+    if let Some(list) = option.and_then(|place| command.get_mut(place + 1)) {
+        *list = joined(std::mem::take(list), &separator);
+    } else if variable("OMPI_MCA_mca_base_env_list").is_some() {
+        join("OMPI_MCA_mca_base_env_list", "", &separator);
+    } else {
+        join("OMPI_MCA_mca_base_env_list_internal", "", ";");
+    }
 }
 
 /// `FI_PROVIDER_PATH` with the provider's folder in it, as an absolute path.

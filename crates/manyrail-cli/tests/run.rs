@@ -98,3 +98,23 @@ fn the_printed_settings_are_the_ones_that_it_runs_with() {
         "a;  $b\n"
     );
 }
+
+#[test]
+fn joins_the_users_own_list_of_variables_for_open_mpi() {
+    let prefix = prefix(&["bin"]);
+    let list = [("OMPI_MCA_mca_base_env_list", "A=1;FI_PROVIDER")];
+    for (variables, script) in [
+        (&list[..], "manyrail run --print"),
+        (
+            &[],
+            "manyrail run --print -- mpirun --mca mca_base_env_list A=1",
+        ),
+    ] {
+        let printed = stdout(shell(&prefix, variables, script));
+        assert!(
+            printed.contains("'A=1;FI_PROVIDER;FI_PROVIDER_PATH;MPIR_CVAR_CH4_NETMOD'"),
+            "{printed}"
+        );
+        assert!(!printed.contains("_internal"), "{printed}");
+    }
+}
