@@ -9,7 +9,9 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use manyrail::rail::{Events, LaneId, MAX_HEADER, Payload, Rail, RailError, RailInfo, Span, Time};
+use manyrail::rail::{
+    Events, LaneId, MAX_HEADER, Payload, Purpose, Rail, RailError, RailInfo, Span, Time,
+};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -125,7 +127,7 @@ impl Rail for UnixRail {
     }
 
     /// Frames are copied, so there is nothing to give back.
-    fn recall(&mut self, _: LaneId, _: Span) {}
+    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
 
     fn close(&mut self, lane: LaneId) {
         self.lanes.remove(&lane);

@@ -80,12 +80,14 @@ pub trait Rail: Send {
     /// round of progress, so a poll with nothing to do must be cheap.
     fn poll(&mut self, now: Time, events: &mut dyn Events);
 
-    /// Takes back the part of `memory` that `lane` was [lent](Payload::lent) or told to
-    /// [fill](Place::Into), while the lane lives on. Frames that are still to be sent from it must
-    /// be copied, and the rest of one that is arriving there must be dropped as if it had got
-    /// [`Place::Skip`]. A rail that keeps no lent payload and never calls `place` has nothing to do.
-    /// One that wraps another must pass this on, which is why there is no default.
-    fn recall(&mut self, lane: LaneId, memory: Span);
+    /// Takes `memory` back from `lane`, which lives on, in one direction only. For a
+    /// [`Purpose::Source`], [lent](Payload::lent) frames that are still to be sent from it must be
+    /// copied. For a [`Purpose::Destination`], the rest of a frame that is arriving there must be
+    /// dropped, as if it had got [`Place::Skip`].
+    ///
+    /// A rail that keeps no lent payload and never calls `place` has nothing to do. One that wraps
+    /// another must pass this on, which is why there is no default.
+    fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose);
 
     /// Ends `lane` and forgets it, with no further event. Queued frames may be lost.
     fn close(&mut self, lane: LaneId);
@@ -147,12 +149,12 @@ pub trait RemoteReads {
     fn read(&mut self, lane: LaneId, read: Read<'_>);
 }
 
-/// Why memory is registered.
+/// What a transfer does with memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// A peer reads it. It may be read-only.
+    /// It is sent, or a peer reads it. It may be read-only.
     Source,
-    /// Our reads fill it.
+    /// It is received into.
     Destination,
 }
 

@@ -19,6 +19,9 @@ pub struct TcpConfig {
     pub nominal_rate: Option<f64>,
     /// Bytes a second to which the kernel limits each lane's sending.
     pub pacing_rate: Option<f64>,
+    /// Gives the rail a thread that copies bulk data to and from its sockets, pinned to these CPUs
+    /// if there are any. It pays where one core cannot drive all rails, and has cores to spare.
+    pub worker: Option<Vec<usize>>,
 }
 
 impl TcpConfig {
@@ -34,6 +37,7 @@ impl TcpConfig {
             ports: None,
             nominal_rate: None,
             pacing_rate: None,
+            worker: None,
         }
     }
 }

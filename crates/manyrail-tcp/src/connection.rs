@@ -2,25 +2,36 @@
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use manyrail_core::{Events, LaneId, Payload, RailError, Span};
+use manyrail_core::{Events, LaneId, Payload, Purpose, RailError, Span};
 use socket2::Socket;
 
 use crate::reader::{Reader, Scratch};
 use crate::sys::{self, Epoll, Interest};
+use crate::worker::{Job, WORTH_HANDING_OVER, Work, Worker};
 use crate::writer::Writer;
 
+/// What a rail's connections share.
+pub(crate) struct Tools {
+    pub epoll: Epoll,
+    pub scratch: Scratch,
+    pub worker: Option<Worker>,
+}
+
 pub(crate) struct Connection {
-    pub socket: Socket,
+    pub socket: Arc<Socket>,
     /// The first address of the rail that we are calling, until it answers.
     pub calling: Option<SocketAddr>,
     /// Whether it is on the rail's list of lanes to flush.
     pub queued: bool,
     reader: Reader,
     writer: Writer,
-    /// Whether it waits for the socket to be writable.
-    blocked: bool,
+    /// The directions that the worker has. We leave them alone meanwhile.
+    reading: Option<Arc<Job>>,
+    writing: Option<Arc<Job>>,
+    watched_for: Interest,
     /// Why writing has ended. What the peer sent before is still read.
     broken: Option<io::Error>,
 }
@@ -29,24 +40,23 @@ impl Connection {
     pub(crate) fn new(
         socket: Socket,
         calling: Option<SocketAddr>,
-        epoll: &Epoll,
+        tools: &Tools,
     ) -> io::Result<Connection> {
-        let blocked = calling.is_some();
-        epoll.add(
-            &socket,
-            Interest {
-                read: true,
-                write: blocked,
-            },
-        )?;
-        let (reader, writer) = Default::default();
+        let watched_for = Interest {
+            read: true,
+            write: calling.is_some(),
+        };
+        tools.epoll.add(&socket, watched_for)?;
+        let (reader, writer, reading, writing) = Default::default();
         Ok(Connection {
-            socket,
+            socket: Arc::new(socket),
             calling,
             queued: false,
             reader,
             writer,
-            blocked,
+            reading,
+            writing,
+            watched_for,
             broken: None,
         })
     }
@@ -61,30 +71,40 @@ impl Connection {
     }
 
     #[inline]
-    pub(crate) fn flush(&mut self, epoll: &Epoll) {
-        if self.calling.is_some() {
+    pub(crate) fn flush(&mut self, lane: LaneId, tools: &Tools) {
+        if self.calling.is_some() || self.writing.is_some() {
             return;
+        }
+        if let Some(worker) = tools
+            .worker
+            .as_ref()
+            .filter(|_| self.writer.lent() >= WORTH_HANDING_OVER)
+        {
+            self.writing = Some(worker.assign(
+                lane,
+                &self.socket,
+                Work::Write(std::mem::take(&mut self.writer)),
+            ));
         }
         if let Err(error) = self
             .writer
             .write_to(&self.socket)
-            .and_then(|()| self.watch_for_room(epoll))
+            .and_then(|()| self.watch(tools))
         {
             self.stop_writing(error);
         }
     }
 
+    /// Has epoll report just what we would act on.
     #[inline]
-    fn watch_for_room(&mut self, epoll: &Epoll) -> io::Result<()> {
-        if self.blocked == self.writer.is_empty() {
-            self.blocked = !self.blocked;
-            epoll.change(
-                &self.socket,
-                Interest {
-                    read: true,
-                    write: self.blocked,
-                },
-            )?;
+    fn watch(&mut self, tools: &Tools) -> io::Result<()> {
+        let wanted = Interest {
+            read: self.reading.is_none(),
+            write: self.writing.is_none() && !self.writer.is_empty(),
+        };
+        if self.watched_for != wanted {
+            self.watched_for = wanted;
+            tools.epoll.change(&self.socket, wanted)?;
         }
         Ok(())
     }
@@ -97,7 +117,7 @@ impl Connection {
         self.shut_down();
     }
 
-    pub(crate) fn shut_down(&self) {
+    fn shut_down(&self) {
         // It fails only if the connection has ended already.
         let _ = self.socket.shutdown(Shutdown::Both);
     }
@@ -107,9 +127,8 @@ impl Connection {
     pub(crate) fn serve(
         &mut self,
         ready: Interest,
-        epoll: &Epoll,
-        scratch: &mut Scratch,
         lane: LaneId,
+        tools: &mut Tools,
         events: &mut dyn Events,
     ) -> io::Result<bool> {
         if ready.write {
@@ -117,19 +136,68 @@ impl Connection {
                 self.socket.take_error()?.map_or(Ok(()), Err)?;
                 self.calling = None;
             }
-            self.flush(epoll);
+            self.flush(lane, tools);
         }
-        if !ready.read {
+        if !ready.read || self.reading.is_some() {
             return Ok(false);
         }
-        self.reader
-            .read_from(&self.socket, scratch, lane, events)
-            .map_err(|error| self.broken.take().unwrap_or(error))
+        let leave = if tools.worker.is_some() {
+            WORTH_HANDING_OVER
+        } else {
+            usize::MAX
+        };
+        let outcome = self
+            .reader
+            .read_from(&self.socket, &mut tools.scratch, leave, lane, events);
+        let any = outcome.map_err(|error| self.broken.take().unwrap_or(error))?;
+        if let Some((worker, rest)) = tools.worker.as_ref().zip(self.reader.awaits(leave)) {
+            self.reading = Some(worker.assign(lane, &self.socket, Work::Read(rest)));
+            self.watch(tools)?;
+        }
+        Ok(any)
     }
 
-    pub(crate) fn recall(&mut self, memory: Span) {
+    /// Takes back the directions that the worker has finished with.
+    pub(crate) fn collect(&mut self, tools: &Tools) -> io::Result<()> {
+        let outcome =
+            |job: &Option<Arc<Job>>| job.as_ref().and_then(|job| job.lock().outcome.take());
+        if let Some(outcome) = outcome(&self.writing) {
+            self.writing = None;
+            outcome.unwrap_or_else(|error| self.stop_writing(error));
+        }
+        if let Some(outcome) = outcome(&self.reading) {
+            self.resume_reading();
+            outcome?;
+        }
+        self.watch(tools)
+    }
+
+    fn resume_reading(&mut self) {
+        if let Some(Work::Read(rest)) = self.reading.take().map(|job| job.withdraw()) {
+            self.reader.resume(rest);
+        }
+    }
+
+    pub(crate) fn recall(&mut self, memory: Span, purpose: Purpose, tools: &Tools) {
+        if purpose == Purpose::Source {
+            self.writer.recall(memory);
+            if let Some(Work::Write(writer)) = self
+                .writing
+                .as_ref()
+                .map(|job| job.lock())
+                .as_mut()
+                .map(|state| &mut state.work)
+            {
+                writer.recall(memory);
+            }
+            return;
+        }
+        self.resume_reading();
         self.reader.recall(memory);
-        self.writer.recall(memory);
+        if self.calling.is_none() {
+            self.watch(tools)
+                .unwrap_or_else(|error| self.stop_writing(error));
+        }
     }
 
     /// Fails if the far kernel has left data, or probes of a closed window, unanswered.
@@ -146,5 +214,15 @@ impl Connection {
             )));
         }
         Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        for job in [&self.reading, &self.writing].into_iter().flatten() {
+            job.withdraw();
+        }
+        // A forked child, or the worker, may keep the socket open for longer.
+        self.shut_down();
     }
 }

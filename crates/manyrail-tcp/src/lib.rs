@@ -20,6 +20,7 @@ mod rail;
 mod reader;
 mod sockets;
 mod sys;
+mod worker;
 mod writer;
 
 pub use config::TcpConfig;

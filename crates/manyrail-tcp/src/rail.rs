@@ -6,13 +6,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use manyrail_core::{Events, LaneId, Payload, Rail, RailError, RailInfo, Reach, Span, Time};
+use manyrail_core::{
+    Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Reach, Span, Time,
+};
 use socket2::Socket;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Tools};
 use crate::reader::Scratch;
 use crate::sockets::{Sockets, shortage};
 use crate::sys::{Epoll, Interest};
+use crate::worker::Worker;
 use crate::{TcpConfig, advert};
 
 /// A lane that alone has had data within this time is read without asking epoll first.
@@ -28,12 +31,11 @@ const MAX_REFUSERS: usize = 1024;
 /// A rail over TCP.
 pub struct TcpRail {
     sockets: Sockets,
-    epoll: Epoll,
+    tools: Tools,
     listeners: Vec<(Socket, SocketAddr)>,
     lanes: HashMap<LaneId, Connection>,
     by_fd: HashMap<RawFd, LaneId>,
     unflushed: Vec<LaneId>,
-    scratch: Scratch,
     /// The lane that last had data, and until when it counts as hot.
     hot: (LaneId, Time),
     /// Until when several lanes count as busy, so that every poll asks epoll.
@@ -70,15 +72,27 @@ impl TcpRail {
         if listeners.is_empty() {
             return Err(failure.unwrap_or_else(|| io::Error::other("it has no IP address")));
         }
+        let worker = sockets
+            .config
+            .worker
+            .take()
+            .map(Worker::start)
+            .transpose()?;
+        if let Some(worker) = &worker {
+            epoll.add(worker.bell(), Interest::READ)?;
+        }
         let warning = sockets.unbound.then(|| "this kernel lets only root bind a socket to a device, so ports on one subnet may share one's traffic".into());
         Ok(TcpRail {
             sockets,
-            epoll,
+            tools: Tools {
+                epoll,
+                scratch: Scratch::default(),
+                worker,
+            },
             listeners,
             lanes: HashMap::default(),
             by_fd: HashMap::default(),
             unflushed: Vec::new(),
-            scratch: Scratch::default(),
             hot: (LaneId::default(), Time::ZERO),
             crowded_until: Time::ZERO,
             scan_at: Time::ZERO,
@@ -116,7 +130,7 @@ impl TcpRail {
         let Some(connection) = self.lanes.get_mut(&lane) else {
             return;
         };
-        match connection.serve(ready, &self.epoll, &mut self.scratch, lane, events) {
+        match connection.serve(ready, lane, &mut self.tools, events) {
             Ok(false) => {}
             Ok(true) => {
                 if self.hot.0 != lane && now < self.hot.1 {
@@ -140,6 +154,33 @@ impl TcpRail {
         }
     }
 
+    fn collect_jobs(&mut self, now: Time, events: &mut dyn Events) {
+        self.tools
+            .worker
+            .iter()
+            .for_each(|worker| worker.bell().hush());
+        while let Some(lane) = self.tools.worker.as_ref().and_then(Worker::next_finished) {
+            let Some(connection) = self.lanes.get_mut(&lane) else {
+                continue;
+            };
+            match connection.collect(&self.tools) {
+                Ok(()) => self.serve(
+                    now,
+                    lane,
+                    Interest {
+                        read: true,
+                        write: true,
+                    },
+                    events,
+                ),
+                Err(error) => {
+                    self.close(lane);
+                    events.failed(lane, error.into());
+                }
+            }
+        }
+    }
+
     fn accept_calls(&mut self, now: Time, fd: RawFd, events: &mut dyn Events) {
         let Some(place) = self
             .listeners
@@ -150,7 +191,7 @@ impl TcpRail {
         };
         for _ in 0..ACCEPTS_A_POLL {
             let accepted = self.sockets.accept(&self.listeners[place].0);
-            match accepted.and_then(|socket| Connection::new(socket, None, &self.epoll)) {
+            match accepted.and_then(|socket| Connection::new(socket, None, &self.tools)) {
                 Ok(connection) => {
                     let lane = events.accepted();
                     self.insert(lane, connection);
@@ -169,7 +210,7 @@ impl TcpRail {
     fn listen(&mut self, from: Option<Time>) {
         self.listen_again_at = from;
         for (listener, _) in &self.listeners {
-            if let Err(error) = self.epoll.change(
+            if let Err(error) = self.tools.epoll.change(
                 listener,
                 Interest {
                     read: from.is_none(),
@@ -214,7 +255,7 @@ impl Rail for TcpRail {
         let connection = self
             .sockets
             .call(path)
-            .and_then(|socket| Connection::new(socket, Some(callee), &self.epoll));
+            .and_then(|socket| Connection::new(socket, Some(callee), &self.tools));
         let connection = connection.map_err(|error| self.explain(error))?;
         self.insert(lane, connection);
         Ok(None)
@@ -235,7 +276,7 @@ impl Rail for TcpRail {
         for lane in self.unflushed.drain(..) {
             if let Some(connection) = self.lanes.get_mut(&lane) {
                 connection.queued = false;
-                connection.flush(&self.epoll);
+                connection.flush(lane, &self.tools);
             }
         }
     }
@@ -252,9 +293,17 @@ impl Rail for TcpRail {
         if self.listen_again_at.is_some_and(|time| time <= now) {
             self.listen(None);
         }
-        for (fd, ready) in self.epoll.ready() {
+        for (fd, ready) in self.tools.epoll.ready() {
             match self.by_fd.get(&fd) {
                 Some(&lane) => self.serve(now, lane, ready, events),
+                None if self
+                    .tools
+                    .worker
+                    .as_ref()
+                    .is_some_and(|worker| worker.bell().as_raw_fd() == fd) =>
+                {
+                    self.collect_jobs(now, events)
+                }
                 None => self.accept_calls(now, fd, events),
             }
         }
@@ -263,17 +312,16 @@ impl Rail for TcpRail {
         }
     }
 
-    fn recall(&mut self, lane: LaneId, memory: Span) {
+    fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {
         if let Some(connection) = self.lanes.get_mut(&lane) {
-            connection.recall(memory);
+            connection.recall(memory, purpose, &self.tools);
         }
     }
 
     fn close(&mut self, lane: LaneId) {
         if let Some(connection) = self.lanes.remove(&lane) {
             self.by_fd.remove(&connection.socket.as_raw_fd());
-            self.epoll.remove(&connection.socket);
-            connection.shut_down();
+            self.tools.epoll.remove(&connection.socket);
         }
     }
 
@@ -284,7 +332,7 @@ impl Rail for TcpRail {
     }
 
     fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.epoll.as_fd())
+        Some(self.tools.epoll.as_fd())
     }
 
     fn arm(&mut self) -> Duration {

@@ -65,17 +65,33 @@ impl Reader {
         }
     }
 
-    /// Reads and reports what has come. Returns whether anything had.
+    /// The rest of a payload that is being placed, if it is at least `len` bytes.
+    #[inline]
+    pub(crate) fn awaits(&self, len: usize) -> Option<Span> {
+        match self.rest {
+            Some(Rest::Into(span)) if span.len() >= len => Some(span),
+            _ => None,
+        }
+    }
+
+    /// Goes on after someone else has filled what `awaits` gave, up to `rest`.
+    pub(crate) fn resume(&mut self, rest: Span) {
+        self.rest = Some(Rest::Into(rest));
+    }
+
+    /// Reads and reports what has come, but stops at a payload of `leave` bytes or more. Returns
+    /// whether anything had come.
     #[inline]
     pub(crate) fn read_from(
         &mut self,
         socket: &Socket,
         scratch: &mut Scratch,
+        leave: usize,
         lane: LaneId,
         events: &mut dyn Events,
     ) -> io::Result<bool> {
         let mut total = 0;
-        while total < BUDGET {
+        while total < BUDGET && self.awaits(leave).is_none() {
             let ahead = if let Some(Rest::Skip(len)) = self.rest {
                 (len + LEAST_AHEAD).min(SCRATCH)
             } else {
@@ -119,11 +135,7 @@ impl Reader {
     #[inline]
     fn destination(&mut self) -> &mut [MaybeUninit<u8>] {
         match &mut self.rest {
-            // SAFETY: the span stays in `rest` only until it is recalled or the lane is closed,
-            // which is how long the engine keeps it valid for us to fill.
-            Some(Rest::Into(span)) => unsafe {
-                std::slice::from_raw_parts_mut(span.as_ptr().cast(), span.len())
-            },
+            Some(Rest::Into(span)) => placed_bytes(span),
             Some(Rest::Gather { bytes, len }) => {
                 let missing = *len - bytes.len();
                 &mut bytes.spare_capacity_mut()[..missing]
@@ -270,4 +282,12 @@ fn receive(
             MaybeUninitSlice::new(scratch),
         ])?
         .0)
+}
+
+/// Only for a span that the engine gave as a place, and has not taken back.
+#[inline]
+pub(crate) fn placed_bytes(span: &mut Span) -> &mut [MaybeUninit<u8>] {
+    // SAFETY: a reader or its worker holds a span only until it is recalled or the lane is closed,
+    // which is how long the engine keeps it valid for us to fill.
+    unsafe { std::slice::from_raw_parts_mut(span.as_ptr().cast(), span.len()) }
 }

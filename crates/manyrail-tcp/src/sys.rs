@@ -1,7 +1,8 @@
 //! The system calls that socket2 lacks.
 #![allow(unsafe_code)]
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use socket2::Socket;
@@ -156,5 +157,63 @@ pub(crate) fn interface_index(name: &str) -> io::Result<u32> {
     match unsafe { libc::if_nametoindex(name.as_ptr()) } {
         0 => Err(io::Error::last_os_error()),
         index => Ok(index),
+    }
+}
+
+/// An eventfd, with which one thread wakes another.
+pub(crate) struct Bell(File);
+
+impl Bell {
+    pub(crate) fn new() -> io::Result<Bell> {
+        // SAFETY: the call takes no pointer, and its result is a new descriptor that we alone own.
+        Ok(Bell(unsafe {
+            File::from_raw_fd(checked(libc::eventfd(
+                0,
+                libc::EFD_CLOEXEC | libc::EFD_NONBLOCK,
+            ))?)
+        }))
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only if the count is full, which wakes as well.
+        let _ = (&self.0).write(&1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn hush(&self) {
+        // It fails only if it was not rung.
+        let _ = (&self.0).read(&mut [0; 8]);
+    }
+}
+
+impl AsRawFd for Bell {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// Sleeps until one of the descriptors is writable, if that is set, or else readable.
+pub(crate) fn wait_for(fds: impl Iterator<Item = (RawFd, bool)>) {
+    let watch = |(fd, write)| libc::pollfd {
+        fd,
+        events: if write { libc::POLLOUT } else { libc::POLLIN },
+        revents: 0,
+    };
+    let mut fds: Vec<_> = fds.map(watch).collect();
+    // SAFETY: the kernel uses that many entries of the vector. After an error the caller looks again.
+    unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, -1) };
+}
+
+/// Keeps the program's signals from this thread, and pins it to `cpus` if it may run there.
+pub(crate) fn settle_thread(cpus: &[usize]) {
+    // SAFETY: both sets are plain bits, valid when zeroed, and outlive the calls. `CPU_SET` is given
+    // only numbers that fit. The kernel refuses an empty set, which leaves the thread unpinned.
+    unsafe {
+        let (mut signals, mut set) = std::mem::zeroed();
+        libc::sigfillset(&mut signals);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+        for &cpu in cpus.iter().filter(|&&cpu| cpu < libc::CPU_SETSIZE as usize) {
+            libc::CPU_SET(cpu, &mut set);
+        }
+        libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &set);
     }
 }

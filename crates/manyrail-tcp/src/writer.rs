@@ -60,6 +60,20 @@ impl Writer {
         Ok(())
     }
 
+    /// How many of the waiting bytes are lent.
+    pub(crate) fn lent(&self) -> usize {
+        self.parts
+            .iter()
+            .map(|part| {
+                if let Part::Lent(span) = part {
+                    span.len()
+                } else {
+                    0
+                }
+            })
+            .sum()
+    }
+
     pub(crate) fn recall(&mut self, memory: Span) {
         for part in &mut self.parts {
             if let Part::Lent(span) = *part

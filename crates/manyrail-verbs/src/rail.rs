@@ -202,7 +202,7 @@ impl Rail for VerbsRail {
     }
 
     /// Frames are copied, so there is nothing to give back.
-    fn recall(&mut self, _: LaneId, _: Span) {}
+    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
 
     fn close(&mut self, lane: LaneId) {
         self.lanes.close(lane);

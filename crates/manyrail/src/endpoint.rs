@@ -252,6 +252,8 @@ impl Claim<'_> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         // Once received, the message is not there to discard.
-        self.endpoint.core.with(|engine, _| engine.discard(self.id));
+        self.endpoint
+            .core
+            .on_drop(|engine, _| engine.discard(self.id));
     }
 }

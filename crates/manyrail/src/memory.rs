@@ -72,7 +72,8 @@ impl DerefMut for Registered {
 
 impl Drop for Registered {
     fn drop(&mut self) {
-        self.core.with(|engine, _| engine.unpin(self.loan.span()));
+        self.core
+            .on_drop(|engine, _| engine.unpin(self.loan.span()));
     }
 }
 
@@ -127,6 +128,6 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.core.with(|engine, _| engine.conceal(self.key));
+        self.core.on_drop(|engine, _| engine.conceal(self.key));
     }
 }

@@ -198,7 +198,7 @@ impl<T, M: Memory> Drop for Request<T, M> {
             return;
         };
         let Ticket { slot, receive } = self.ticket;
-        self.core.with(|engine, requests| {
+        self.core.on_drop(|engine, requests| {
             if requests.take(slot).is_none() {
                 requests.slots[slot] = Slot::Orphan {
                     _memory: memory,

@@ -116,15 +116,13 @@ fn a_peer_of_another_version_is_a_clear_error() {
 }
 
 #[test]
-fn a_listener_that_never_answers_is_given_up() {
+fn a_peer_that_is_stopped_before_first_contact_is_waited_for() {
     let a = builder(TWO_RAILS, "[timeouts]\npeer = \"1s\"")
         .open()
         .unwrap();
     let listener = TcpListener::bind(local(0)).unwrap();
-    let peer = a.peer(&impostor(a.address(), &listener));
-    assert!(
-        lost(a.send(peer, &vec![0; 1 << 20]))
-            .cause
-            .starts_with("out of reach for 1s")
-    );
+    let send = a.post_send(a.peer(&impostor(a.address(), &listener)), vec![0; 1 << 20]);
+    assert!(!send.wait_for(Duration::from_secs(2)));
+    drop(listener);
+    assert!(lost(send.wait().0).cause.contains("its process has ended"));
 }

@@ -49,6 +49,22 @@ fn large_messages_take_every_rail() {
 }
 
 #[test]
+fn workers_carry_large_messages_both_ways() {
+    let [a, b] = [(); 2].map(|()| builder(TWO_RAILS, "[tcp]\nworkers = true").open().unwrap());
+    for (round, len) in (0..20).map(|round| (round, 3_000_000 + round as usize)) {
+        let requests = [(&a, &b), (&b, &a)].map(|(from, to)| {
+            (
+                from.post_send(from.peer(&to.address()), pattern(round, len)),
+                to.post_recv(Filter::untagged(), vec![0; len]),
+            )
+        });
+        for (send, receive) in requests {
+            assert!(send.wait().0.is_ok() && receive.wait().1 == pattern(round, len));
+        }
+    }
+}
+
+#[test]
 fn a_peer_with_one_rail_gets_one_lane() {
     let (a, b) = (
         builder(TWO_RAILS, "").open().unwrap(),

@@ -11,7 +11,8 @@ use super::regions::Regions;
 use super::wire::{Greeting, Profile, RailProfile};
 use super::{Config, Mount};
 use crate::{
-    Address, Buffer, Completion, Error, Event, LaneId, PeerId, RailInfo, Span, Time, Traffic,
+    Address, Buffer, Completion, Error, Event, LaneId, PeerId, Purpose, RailInfo, Span, Time,
+    Traffic,
 };
 
 /// The rail of contact lines, which carry handshakes and no data.
@@ -53,7 +54,7 @@ pub(super) enum Party {
 pub(super) enum Chore {
     Greet(LaneId, Vec<u8>),
     Close(LaneId),
-    Recall(LaneId, Span),
+    Recall(LaneId, Span, Purpose),
     Deregister(u64),
 }
 

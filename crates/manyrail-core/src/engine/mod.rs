@@ -288,7 +288,7 @@ impl Engine {
                 rail.flush();
             }
             Chore::Close(lane) => rail.close(lane),
-            Chore::Recall(lane, memory) => rail.recall(lane, memory),
+            Chore::Recall(lane, memory, purpose) => rail.recall(lane, memory, purpose),
             Chore::Deregister(handle) => {
                 if let Some(reads) = rail.remote_reads() {
                     reads.deregister(handle);

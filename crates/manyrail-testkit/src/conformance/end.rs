@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use manyrail_core::{Events, LaneId, Payload, Rail, RailError, RailInfo, Span, Time};
+use manyrail_core::{Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Span, Time};
 
 use super::memory::Arena;
 use super::recorder::Recorder;
@@ -97,7 +97,7 @@ impl Rail for Gone {
 
     fn poll(&mut self, _: Time, _: &mut dyn Events) {}
 
-    fn recall(&mut self, _: LaneId, _: Span) {}
+    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
 
     fn close(&mut self, _: LaneId) {}
 }

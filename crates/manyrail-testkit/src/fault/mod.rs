@@ -161,9 +161,9 @@ impl<R: Rail> Rail for FaultyRail<R> {
         self.inner.poll(now, &mut tampered);
     }
 
-    fn recall(&mut self, lane: LaneId, memory: Span) {
+    fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {
         if self.switch.get() != Some(Fault::IgnoreRecall) {
-            self.inner.recall(lane, memory);
+            self.inner.recall(lane, memory, purpose);
         }
     }
 

@@ -183,6 +183,11 @@ impl Sim {
         (0..self.hosts.len()).for_each(|host| self.mute(host, cable, severed));
     }
 
+    /// Has `cable` lose frames with a longer payload, as a wrong MTU does. Each stalls its connection.
+    pub fn limit_frames(&mut self, cable: usize, longest: usize) {
+        self.network.lock().longest_frames[cable] = longest;
+    }
+
     /// Breaks every connection on `cable`, and tells both its ends.
     pub fn reset(&mut self, cable: usize) {
         self.network.lock().reset(cable);

@@ -85,6 +85,7 @@ struct Port {
 pub(super) struct Network {
     pub now: Time,
     pub cables: Vec<Cable>,
+    pub longest_frames: Vec<usize>,
     /// By host, then cable.
     ports: Vec<Vec<Port>>,
     /// The ends that each host has open.
@@ -100,6 +101,7 @@ impl Network {
     pub(super) fn new(cables: Vec<Cable>) -> Network {
         Network {
             now: Time::ZERO,
+            longest_frames: vec![usize::MAX; cables.len()],
             cables,
             ports: Vec::new(),
             open_ends: Vec::new(),

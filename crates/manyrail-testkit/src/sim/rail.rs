@@ -219,6 +219,11 @@ impl Rail for SimRail {
             return;
         };
         let (at, ends_at) = network.transmit(end, header.len() + payload.len(), network.now);
+        let at = if payload.len() > network.longest_frames[network.ends[end].cable] {
+            Time::NEVER
+        } else {
+            at
+        };
         network.chunks.extend(payload.lent());
         let payload = payload
             .lent()
@@ -248,13 +253,14 @@ impl Rail for SimRail {
         }
     }
 
-    fn recall(&mut self, lane: LaneId, recalled: Span) {
+    fn recall(&mut self, lane: LaneId, recalled: Span, purpose: Purpose) {
         let network = &mut *self.network.lock();
         let Some(end) = self.end(network, lane) else {
             return;
         };
         for (_, item) in &mut network.ends[end ^ 1].inbox {
             if let Item::Frame { payload, .. } = item
+                && purpose == Purpose::Source
                 && matches!(payload, Bytes::Lent(span) if span.overlaps(recalled))
             {
                 *payload = Bytes::Copied(payload.get().into());
@@ -266,6 +272,7 @@ impl Rail for SimRail {
                 place: Some(place), ..
             },
         )) = network.ends[end].inbox.front_mut()
+            && purpose == Purpose::Destination
             && matches!(place, Place::Into(span) if span.overlaps(recalled))
         {
             *place = Place::Skip;

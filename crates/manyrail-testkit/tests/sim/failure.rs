@@ -1,7 +1,7 @@
 //! What each kind of failure costs, and what is said of it.
 
 use manyrail_core::engine::Config;
-use manyrail_core::{Envelope, Error, Filter, Until};
+use manyrail_core::{Access, Envelope, Error, Filter, Remote, Until};
 use manyrail_testkit::sim::{Cable, Plug, Sim};
 
 use crate::support::{BOTH_WAYS, MIB, Stream, exchange, ms, send, two_hosts, warnings};
@@ -205,4 +205,54 @@ fn closing_waits_for_what_was_injected_and_tells_the_peer() {
     sim.run_for(ms(60_000));
     assert!(sim.completions(1).is_empty() && warnings(&mut sim, 1).is_empty());
     assert_eq!(sim.resources(), (0, 0));
+}
+
+#[test]
+fn a_stop_of_either_side_during_first_contact_is_no_death() {
+    for (plug, stopped) in BOTH_WAYS
+        .into_iter()
+        .flat_map(|plug| [(plug, 0), (plug, 1)])
+    {
+        let mut sim = two_hosts(&[100.0; 2], plug, impatient());
+        sim.engine(1)
+            .receive(Filter::untagged(), vec![0; MIB].into(), 0);
+        send(&mut sim, 0, 1, vec![0; MIB]);
+        sim.stop(stopped, true);
+        sim.run_for(ms(60_000));
+        sim.stop(stopped, false);
+        assert_eq!(sim.complete(0, 1).remove(0).error, None);
+    }
+}
+
+#[test]
+fn a_path_that_passes_handshakes_and_no_data_ends_in_an_error() {
+    let mut sim = two_hosts(&[100.0], Plug::pushing, impatient());
+    sim.limit_frames(0, 1500);
+    sim.engine(1)
+        .receive(Filter::untagged(), vec![0; MIB].into(), 0);
+    send(&mut sim, 0, 1, vec![0; MIB]);
+    assert!(cause(sim.complete(0, 1).remove(0).error).contains("out of reach"));
+    assert!(sim.elapsed() < ms(10_000));
+}
+
+#[test]
+fn the_end_of_a_read_spares_a_write_to_the_same_bytes() {
+    let mut sim = two_hosts(&[100.0, 70.0], Plug::pushing, Config::default());
+    sim.engine(1)
+        .expose(1, vec![0; MIB].into(), Access::ReadWrite)
+        .unwrap();
+    let remote = Remote {
+        peer: sim.peer(0, 1),
+        key: 1,
+        offset: 0,
+    };
+    sim.engine(0).read(remote, vec![0; MIB].into(), 0);
+    sim.run_for(ms(20));
+    sim.engine(0).write(remote, None, vec![7; MIB].into(), 0);
+    assert!(
+        sim.complete(0, 2)
+            .iter()
+            .all(|completion| completion.error.is_none())
+    );
+    assert!(sim.engine(1).conceal(1).unwrap().into_vec() == Some(vec![7; MIB]));
 }

@@ -235,16 +235,17 @@ impl Rail for MemoryRail {
         }
     }
 
-    fn recall(&mut self, lane: LaneId, memory: Span) {
+    fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {
         let Some(lane) = self.lanes.get_mut(&lane) else {
             return;
         };
         if let Some((place, _)) = &mut lane.arriving
+            && purpose == Purpose::Destination
             && matches!(place, Place::Into(span) if span.overlaps(memory))
         {
             *place = Place::Skip;
         }
-        if let Some(number) = lane.connection {
+        if let Some(number) = lane.connection.filter(|_| purpose == Purpose::Source) {
             let queue = &mut self.wires.lock().unwrap().queues[number][1 - self.side];
             let recalled = queue
                 .iter_mut()

@@ -43,15 +43,13 @@ fn run<H: Handler>(shared: &Shared<H>, publisher: Option<&Publisher>, rails: &[O
     let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
     let bells = fds.len() - rails.len();
     let mut looked = Instant::now();
-    loop {
+    while !shared.closed.load(Ordering::Acquire) {
         if shared.attended.swap(false, Ordering::Relaxed) {
             sleep(shared, publisher, &mut fds[..bells], TICK);
             continue;
         }
         let (mut state, _) = shared.enter();
-        if state.closed {
-            return;
-        }
+
         let busy = state.engine.progress();
         shared.dispatch(&mut state);
         let timeout = if busy {

@@ -50,6 +50,7 @@ struct Shared<H> {
     bell: EventFd,
     /// Set by a caller's poll, and cleared by the helper, which takes over if it stays so.
     attended: AtomicBool,
+    closed: AtomicBool,
     epoch: Instant,
 }
 
@@ -61,7 +62,6 @@ struct State<H> {
     /// Whether the helper sleeps on a deadline that a call may bring forward.
     helper_asleep: bool,
     sleepers: usize,
-    closed: bool,
 }
 
 pub(crate) fn new_bell() -> std::io::Result<EventFd> {
@@ -140,13 +140,13 @@ impl<H: Handler> Driver<H> {
             polled_at: Time::ZERO,
             helper_asleep: false,
             sleepers: 0,
-            closed: false,
         };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             completed: Condvar::new(),
             bell: new_bell().map_err(OpenError::System)?,
             attended: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
             epoch: Instant::now(),
         });
         let helper = helper::spawn(Arc::clone(&shared)).map_err(OpenError::System)?;
@@ -179,6 +179,13 @@ impl<H: Handler> Driver<H> {
         }
         self.shared.leave(state);
         outcome
+    }
+
+    /// Like `with`, for destructors: they also run in a forked child, where this does nothing.
+    pub(crate) fn on_drop<R>(&self, call: impl FnOnce(&mut Engine, &mut H) -> R) {
+        if std::process::id() == self.process {
+            self.with(call);
+        }
     }
 
     /// Polls once.
@@ -290,7 +297,7 @@ impl<H: Handler> Driver<H> {
             summary.print(&stats);
         }
         self.with(|engine, _| engine.abort());
-        self.shared.lock().closed = true;
+        self.shared.closed.store(true, Ordering::Release);
         self.hand_over();
         // A panic there has been printed already.
         let _ = helper.join();

@@ -145,6 +145,12 @@ fn open_tcp(planned: &PlannedRail, target: &IpTarget, transport: &Transport) -> 
         .map(|port| port..=port)
         .or(transport.tcp_ports.clone());
     config.nominal_rate = planned.rate.map(|rate| rate.bytes_per_second() as f64);
+    let cpus = planned
+        .cpus
+        .iter()
+        .flat_map(|cpus| cpus.iter())
+        .map(|cpu| cpu as usize);
+    config.worker = (transport.workers == Some(true)).then(|| cpus.collect());
     Ok(Box::new(TcpRail::open(config)?))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Peer;
 use crate::engine::Rails;
-use crate::engine::hub::{CONTACT, Hub, Party};
+use crate::engine::hub::{CONTACT, Hub, Level, Party};
 use crate::engine::wire::{BadGreeting, Greeting, MAX_RAILS, Profile, printable};
 use crate::{Address, LaneId, RailError, Time};
 
@@ -45,6 +45,7 @@ pub(super) struct Contact {
     /// When its host was last seen to take a question that the process did not answer.
     pub seen_stopped_at: Time,
     pub seems_stopped: bool,
+    told_of_stop: bool,
 }
 
 impl Peer {
@@ -133,17 +134,24 @@ impl Peer {
             .iter_mut()
             .find(|line| line.asked.is_some() && line.check_at <= hub.now)
         {
-            let id = line.id;
+            let (id, overdue) = (
+                line.id,
+                line.asked
+                    .is_some_and(|asked| hub.now >= asked + hub.config.peer_timeout),
+            );
             line.check_at = hub.now + patience(hub);
             match rails[CONTACT].check(id, patience(hub)) {
                 Err(cause) => self.line_failed(hub, id, cause),
-                // Whatever listens there has yet to show that it is the peer.
-                Ok(()) if self.profile.is_none() => {
-                    self.watch.last_cause = Some("it took our call and has not answered".into())
-                }
                 Ok(()) => {
                     (self.contact.seen_stopped_at, self.contact.seems_stopped) = (hub.now, true);
                     hub.greet(id, &Greeting::Ping { stranded: false });
+                    if overdue && !std::mem::replace(&mut self.contact.told_of_stop, true) {
+                        let text = format!(
+                            "{} takes our calls and does not answer; it may be stopped, so we wait",
+                            self.name()
+                        );
+                        hub.tell(Level::Warn, text);
+                    }
                 }
             }
         }

@@ -105,6 +105,9 @@ impl Peer {
             if let Cargo::Record(seq) = flight.cargo {
                 self.outbox.acknowledge(seq);
             }
+            if !matches!(flight.cargo, Cargo::Ping) {
+                self.watch.cut_off_since = None;
+            }
         }
         lane.acknowledged = lane.acknowledged.wrapping_add(count);
         lane.requeued = lane.requeued.saturating_sub(count as usize);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use manyrail_stripe::Gauge;
 
 use super::Peer;
-use super::lane::Flights;
+use super::lane::{Cargo, Flights};
 use super::lanes::Losses;
 use crate::engine::Rails;
 use crate::engine::hub::Hub;
@@ -53,14 +53,22 @@ impl Health {
 
 #[derive(Default)]
 pub(super) struct Watch {
-    /// Since when we have needed the peer and had no lane to use.
-    cut_off_since: Option<Time>,
+    /// Since when we have needed the peer and had no lane that carries data. A lane that merely
+    /// opens does not end that: a path may pass handshakes and nothing larger.
+    pub cut_off_since: Option<Time>,
     pub last_cause: Option<String>,
     pub has_had_lane: bool,
     pub told_of_standby: bool,
     pub losses: Vec<Losses>,
     /// The number, rail and account of the last lane whose end was not taken for a loss.
     pub unreported: Option<(u32, usize, String)>,
+}
+
+impl Watch {
+    /// Leaves out of the peer's timeout a time in which we did not run ourselves.
+    pub(super) fn discount(&mut self, absence: Duration) {
+        self.cut_off_since = self.cut_off_since.map(|since| since + absence);
+    }
 }
 
 impl Flights {
@@ -228,9 +236,22 @@ impl Peer {
         self.usable.is_empty() && self.watch.has_had_lane && (self.lanes.is_empty() || outdone)
     }
 
+    /// Whether anything but pings waits for a lane, or is on one.
+    fn has_cargo(&self) -> bool {
+        let mut flights = self
+            .lanes
+            .iter()
+            .flat_map(|lane| lane.frames.queue.iter().chain(&lane.reads.queue));
+        !(self.outbox.is_empty() && self.pushing.is_empty() && self.pulling.is_empty())
+            || flights.any(|flight| !matches!(flight.cargo, Cargo::Ping))
+    }
+
     fn judge_peer(&mut self, hub: &mut Hub) {
-        if self.lost.is_some() || !self.usable.is_empty() || !self.is_needed(hub) {
-            self.watch.cut_off_since = None;
+        let cut_off = self.lost.is_none() && self.usable.is_empty() && self.is_needed(hub);
+        if !cut_off {
+            if self.watch.cut_off_since.is_some() && !self.has_cargo() {
+                self.watch.cut_off_since = None;
+            }
             return;
         }
         let since = *self.watch.cut_off_since.get_or_insert(hub.now);

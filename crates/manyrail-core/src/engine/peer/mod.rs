@@ -175,6 +175,7 @@ impl Peer {
     pub(super) fn timer_fired(&mut self, hub: &mut Hub, time: Time) {
         if time == self.due {
             self.due = Time::NEVER;
+            self.watch.discount(hub.now - time);
             self.tend_now(hub);
         }
     }

@@ -167,5 +167,10 @@ impl Peer {
             self.remove_lane(hub, last);
         }
         self.hang_up(hub);
+        // A server meets many peers in its life, and need keep only their names.
+        self.opener = Default::default();
+        if let Some(profile) = &mut self.profile {
+            profile.rails = Vec::new();
+        }
     }
 }

@@ -260,6 +260,7 @@ impl Peer {
         };
         let len = u64::from(len);
         lane.reads.moved_at = hub.now;
+        self.watch.cut_off_since = None;
         lane.traffic.bytes_received += len;
         lane.traffic.chunks_received += 1;
         lane.unreported = (lane.unreported.0 + len, lane.unreported.1.saturating_add(1));

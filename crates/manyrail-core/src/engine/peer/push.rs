@@ -7,9 +7,9 @@ use super::lane::Placing;
 use super::pump::Outlet;
 use super::sending::Stage;
 use super::{Fault, Peer};
-use crate::Place;
-use crate::engine::hub::Hub;
+use crate::engine::hub::{Chore, Hub};
 use crate::engine::wire::{Frame, Seq, Spread};
+use crate::{Place, Purpose};
 
 impl Peer {
     pub(super) fn push_requested(
@@ -145,6 +145,9 @@ impl Peer {
             .take()
             .ok_or("a payload with no header")?;
         if memory.is_none() {
+            // A recall that is still to be made would hit the next chunk instead.
+            let id = self.lanes[lane].id;
+            hub.chores.retain(|chore| !matches!(chore.1, Chore::Recall(from, _, Purpose::Destination) if from == id));
             self.count_frame(hub, lane, 0, true);
             return Ok(());
         }

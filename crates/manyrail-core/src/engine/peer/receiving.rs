@@ -10,7 +10,7 @@ use crate::engine::hub::{Chore, Hub};
 use crate::engine::matching::{Arrival, Content, Landing};
 use crate::engine::ranges::Ranges;
 use crate::engine::wire::{Body, MAX_PENDING, Seq, Target, Terms, credit_cost};
-use crate::{Access, Buffer, Completion, Error, Event, Message, RailError};
+use crate::{Access, Buffer, Completion, Error, Event, Message, Purpose, RailError};
 
 /// Far more holes than chunks in flight can leave in a message.
 const MAX_HOLES: usize = 1 << 14;
@@ -285,8 +285,10 @@ impl Peer {
                 .filter(|placing| placing.transfer == transfer)
                 && let Some(memory) = placing.memory.take()
             {
-                hub.chores
-                    .push_back((lane.rail, Chore::Recall(lane.id, memory)));
+                hub.chores.push_back((
+                    lane.rail,
+                    Chore::Recall(lane.id, memory, Purpose::Destination),
+                ));
             }
         }
         // A read cannot be recalled, only stopped with its lane.
@@ -341,6 +343,20 @@ impl Peer {
             self.end_receive(hub, transfer, Some(Error::AccessDenied));
         }
         for transfer in in_order(&self.sends, |send| send.owner == Owner::Region(closed)) {
+            // Where the memory is pinned as well, only the end of their lanes stops the peer's reads.
+            while let Some(send) = self.sends.get(&transfer)
+                && let Some(lane) = self.lanes.iter().find(|lane| {
+                    send.registered
+                        .iter()
+                        .any(|registered| registered.0 == lane.rail)
+                })
+            {
+                self.lane_failed(
+                    hub,
+                    lane.id,
+                    RailError::broken("it was closed to stop a read of a closed region"),
+                );
+            }
             self.end_send(hub, transfer, Some(Error::AccessDenied));
             self.send_control(hub, Body::Withdraw { transfer });
         }

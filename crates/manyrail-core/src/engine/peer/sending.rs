@@ -5,7 +5,7 @@ use manyrail_stripe::Policy;
 use super::{Fault, Peer};
 use crate::engine::hub::{Chore, FIRST_RAIL, Hub};
 use crate::engine::wire::{Body, MAX_PENDING, Seq, Spread, Target, Terms, credit_cost};
-use crate::{Access, Buffer, Completion, Error, Event, Message, Remote, Until};
+use crate::{Access, Buffer, Completion, Error, Event, Message, Purpose, Remote, Until};
 
 /// Who is told when a send ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -246,7 +246,7 @@ impl Peer {
                     .buffer
                     .spans()
                     .iter()
-                    .map(|&span| (lane.rail, Chore::Recall(lane.id, span)));
+                    .map(|&span| (lane.rail, Chore::Recall(lane.id, span, Purpose::Source)));
                 hub.chores.extend(recalls);
             }
         }

@@ -1,5 +1,6 @@
 //! A rail uses the engine's memory as it is told to, and stops when it is told to.
 
+use manyrail_core::Purpose;
 use std::rc::Rc;
 
 use super::Verdict;
@@ -75,7 +76,9 @@ pub(super) fn recall_of_a_source(bench: &mut Bench) -> Checked<Verdict> {
         if is_started {
             send_partly(bench, near)?;
         }
-        bench.call(near, "recall").recall(near.id, recalled.span());
+        bench
+            .call(near, "recall")
+            .recall(near.id, recalled.span(), Purpose::Source);
         recalled.take_back(Rule::Recall);
         bench.flush(near);
         let arrival = bench.expect(far, &frames);
@@ -104,7 +107,9 @@ pub(super) fn recall_of_a_destination(bench: &mut Bench) -> Checked<Verdict> {
     let frames = Frame::bulk(0, 2 * BULK, bench.max_payload());
     let caught = catch_arriving(bench, (near, far), &frames)?;
     if let Some(block) = &caught {
-        bench.call(far, "recall").recall(far.id, block.span());
+        bench
+            .call(far, "recall")
+            .recall(far.id, block.span(), Purpose::Destination);
         block.take_back(Rule::Recall);
     }
     bench.expect(far, &frames)?;

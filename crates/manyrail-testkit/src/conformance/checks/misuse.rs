@@ -1,5 +1,6 @@
 //! Unknown lanes and malformed handshakes harm nothing.
 
+use manyrail_core::Purpose;
 use manyrail_core::Read;
 
 use super::Verdict;
@@ -18,7 +19,11 @@ pub(super) fn unknown_lanes(bench: &mut Bench) -> Checked<Verdict> {
     let (block, patience) = (bench.arena.blank(100), bench.patience);
     for lane in [closed, closed_far, never_opened] {
         bench.send(lane, &[Frame::new(1000, 24, 100)]);
-        bench.call(lane, "recall").recall(lane.id, block.span());
+        for purpose in [Purpose::Source, Purpose::Destination] {
+            bench
+                .call(lane, "recall")
+                .recall(lane.id, block.span(), purpose);
+        }
         let _ = bench.call(lane, "check").check(lane.id, patience);
         let _ = bench.call(lane, "confirm").confirm(lane.id, &[]);
         if let Some(reads) = bench.call(lane, "read").remote_reads() {
