@@ -31,7 +31,8 @@ pub(crate) struct Connection {
     /// The directions that the worker has. We leave them alone meanwhile.
     reading: Option<Arc<Job>>,
     writing: Option<Arc<Job>>,
-    watched_for: Interest,
+    /// None while the socket is out of the epoll set, and is read at every poll instead.
+    watched_for: Option<Interest>,
     /// Why writing has ended. What the peer sent before is still read.
     broken: Option<io::Error>,
 }
@@ -56,7 +57,7 @@ impl Connection {
             writer,
             reading,
             writing,
-            watched_for,
+            watched_for: Some(watched_for),
             broken: None,
         })
     }
@@ -102,9 +103,37 @@ impl Connection {
             read: self.reading.is_none(),
             write: self.writing.is_none() && !self.writer.is_empty(),
         };
-        if self.watched_for != wanted {
-            self.watched_for = wanted;
-            tools.epoll.change(&self.socket, wanted)?;
+        match self.watched_for {
+            Some(watched_for) if watched_for == wanted => return Ok(()),
+            None if wanted == Interest::READ => return Ok(()),
+            Some(_) => tools.epoll.change(&self.socket, wanted)?,
+            None => tools.epoll.add(&self.socket, wanted)?,
+        }
+        self.watched_for = Some(wanted);
+        Ok(())
+    }
+
+    /// Whether only epoll can tell when to go on: there is no room, no answer yet, or a job is out.
+    #[inline]
+    pub(crate) fn awaits_event(&self) -> bool {
+        !self.writer.is_empty() || self.reading.is_some() || self.writing.is_some()
+    }
+
+    /// Leaves the epoll set, whose bookkeeping delays every packet. The caller then reads unasked.
+    pub(crate) fn leave_epoll(&mut self, tools: &Tools) {
+        if self
+            .watched_for
+            .take_if(|watched_for| *watched_for == Interest::READ)
+            .is_some()
+        {
+            tools.epoll.remove(&self.socket);
+        }
+    }
+
+    pub(crate) fn rejoin_epoll(&mut self, tools: &Tools) -> io::Result<()> {
+        if self.watched_for.is_none() {
+            tools.epoll.add(&self.socket, Interest::READ)?;
+            self.watched_for = Some(Interest::READ);
         }
         Ok(())
     }

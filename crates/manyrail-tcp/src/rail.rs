@@ -12,17 +12,13 @@ use manyrail_core::{
 use socket2::Socket;
 
 use crate::connection::{Connection, Tools};
+use crate::focus::Focus;
 use crate::reader::Scratch;
 use crate::sockets::{Sockets, shortage};
 use crate::sys::{Epoll, Interest};
 use crate::worker::Worker;
 use crate::{TcpConfig, advert};
 
-/// A lane that alone has had data within this time is read without asking epoll first.
-const HOT_FOR: Duration = Duration::from_millis(1);
-/// How often epoll is asked while one lane is hot, and while none is.
-const SCAN_WHEN_HOT: Duration = Duration::from_micros(3);
-const SCAN_WHEN_COLD: Duration = Duration::from_micros(10);
 const ACCEPTS_A_POLL: usize = 16;
 /// How long listeners rest when descriptors have run out.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -36,11 +32,9 @@ pub struct TcpRail {
     lanes: HashMap<LaneId, Connection>,
     by_fd: HashMap<RawFd, LaneId>,
     unflushed: Vec<LaneId>,
-    /// The lane that last had data, and until when it counts as hot.
-    hot: (LaneId, Time),
-    /// Until when several lanes count as busy, so that every poll asks epoll.
-    crowded_until: Time,
-    scan_at: Time,
+    focus: Focus,
+    /// The lane that is out of the epoll set, if one is.
+    unwatched: Option<LaneId>,
     /// How often each rail has refused us. Where ARP answers for the wrong port, an IPv6 address
     /// still reaches the right one.
     refusals: HashMap<SocketAddr, usize>,
@@ -93,9 +87,8 @@ impl TcpRail {
             lanes: HashMap::default(),
             by_fd: HashMap::default(),
             unflushed: Vec::new(),
-            hot: (LaneId::default(), Time::ZERO),
-            crowded_until: Time::ZERO,
-            scan_at: Time::ZERO,
+            focus: Focus::default(),
+            unwatched: None,
             refusals: HashMap::default(),
             listen_again_at: None,
             warning,
@@ -131,12 +124,13 @@ impl TcpRail {
             return;
         };
         match connection.serve(ready, lane, &mut self.tools, events) {
-            Ok(false) => {}
-            Ok(true) => {
-                if self.hot.0 != lane && now < self.hot.1 {
-                    self.crowded_until = now + HOT_FOR;
+            Ok(any) => {
+                if any {
+                    self.focus.had_data(now, lane);
                 }
-                self.hot = (lane, now + HOT_FOR);
+                if connection.awaits_event() {
+                    self.focus.crowd(now);
+                }
             }
             Err(error) => {
                 if let Some(callee) = connection
@@ -150,6 +144,23 @@ impl TcpRail {
                 }
                 self.close(lane);
                 events.failed(lane, error.into());
+            }
+        }
+    }
+
+    /// Makes `lane` the one that is out of the epoll set. One that cannot rejoin it stays out.
+    #[inline]
+    fn unwatch(&mut self, lane: Option<LaneId>) {
+        if lane == self.unwatched {
+            return;
+        }
+        let earlier = self
+            .unwatched
+            .and_then(|earlier| self.lanes.get_mut(&earlier));
+        if earlier.is_none_or(|connection| connection.rejoin_epoll(&self.tools).is_ok()) {
+            self.unwatched = lane;
+            if let Some(connection) = lane.and_then(|lane| self.lanes.get_mut(&lane)) {
+                connection.leave_epoll(&self.tools);
             }
         }
     }
@@ -277,19 +288,21 @@ impl Rail for TcpRail {
             if let Some(connection) = self.lanes.get_mut(&lane) {
                 connection.queued = false;
                 connection.flush(lane, &self.tools);
+                if connection.awaits_event() {
+                    self.focus.reset();
+                }
             }
         }
     }
 
     fn poll(&mut self, now: Time, events: &mut dyn Events) {
-        let hot = now < self.hot.1;
-        if now < self.scan_at && now >= self.crowded_until {
-            if hot {
-                self.serve(now, self.hot.0, Interest::READ, events);
-            }
+        self.unwatch(self.focus.steady(now));
+        if let Some(lane) = self.focus.hot(now).or(self.unwatched) {
+            self.serve(now, lane, Interest::READ, events);
+        }
+        if !self.focus.scan(now, self.lanes.len()) {
             return;
         }
-        self.scan_at = now + if hot { SCAN_WHEN_HOT } else { SCAN_WHEN_COLD };
         if self.listen_again_at.is_some_and(|time| time <= now) {
             self.listen(None);
         }
@@ -336,9 +349,11 @@ impl Rail for TcpRail {
     }
 
     fn arm(&mut self) -> Duration {
-        self.scan_at = Time::ZERO;
+        self.focus.reset();
+        self.unwatch(None);
         match (&self.warning, self.listen_again_at) {
             (Some(_), _) => Duration::ZERO,
+            _ if self.unwatched.is_some() => Duration::ZERO,
             (None, Some(_)) => SHORTAGE_PAUSE,
             (None, None) => Duration::MAX,
         }

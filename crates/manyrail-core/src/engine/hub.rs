@@ -131,6 +131,17 @@ impl Hub {
         }
     }
 
+    /// When a peer's timer, or a stranger's deadline, is next due.
+    #[inline]
+    pub(super) fn next_timer(&self) -> Time {
+        let timer = self.timers.peek().map_or(Time::NEVER, |timer| timer.0.0);
+        timer.min(
+            self.strangers
+                .front()
+                .map_or(Time::NEVER, |stranger| stranger.1),
+        )
+    }
+
     pub(super) fn open(&mut self, rail: usize, party: Party) -> LaneId {
         self.routes.insert(Route { rail, party })
     }

@@ -47,6 +47,8 @@ pub struct Engine {
     rails: Vec<Box<dyn Rail>>,
     peers: Peers,
     hub: Hub,
+    /// Whether the last round of polls left rails out.
+    cut_short: bool,
 }
 
 impl Engine {
@@ -57,6 +59,7 @@ impl Engine {
             rails: Vec::new(),
             peers: Peers::default(),
             hub: Hub::new(address, config),
+            cut_short: false,
         };
         engine.mount(contact, Mount::default());
         engine.mount(Box::new(mirror::Mirror::default()), Mount::default());
@@ -107,7 +110,7 @@ impl Engine {
         self.hub.now = self.hub.now.max(now);
     }
 
-    /// Polls every rail once, and does all that is due. Returns whether any frame or read came in.
+    /// Polls the rails, and does all that is due. Returns whether any frame or read came in.
     pub fn progress(&mut self) -> bool {
         self.hub.round += 1;
         self.flush();
@@ -117,7 +120,14 @@ impl Engine {
             rail: 0,
             busy: false,
         };
+        // A completion is not kept waiting for the other rails: they get their turn next time.
+        let may_cut_short =
+            !std::mem::take(&mut self.cut_short) && intake.hub.next_timer() > intake.hub.now;
         for rail in &mut self.rails {
+            if may_cut_short && !intake.hub.completions.is_empty() {
+                self.cut_short = true;
+                break;
+            }
             rail.poll(intake.hub.now, &mut intake);
             intake.rail += 1;
         }
@@ -171,20 +181,10 @@ impl Engine {
 
     /// When `progress` is next needed, if the rails bring nothing before.
     pub fn next_deadline(&mut self) -> Time {
-        if self.hub.unflushed != 0 || self.rails[hub::MIRROR].arm().is_zero() {
+        if self.cut_short || self.hub.unflushed != 0 || self.rails[hub::MIRROR].arm().is_zero() {
             return self.hub.now;
         }
-        let timer = self
-            .hub
-            .timers
-            .peek()
-            .map_or(Time::NEVER, |timer| timer.0.0);
-        timer.min(
-            self.hub
-                .strangers
-                .front()
-                .map_or(Time::NEVER, |stranger| stranger.1),
-        )
+        self.hub.next_timer()
     }
 
     /// Begins to close: each peer is told, once what we owe it has arrived.

@@ -21,7 +21,11 @@ use crate::{Builder, OpenError, log};
 
 /// A program that only sends is polled for this often, so that it does not vie with the helper.
 const POLL_AT_LEAST: Duration = Duration::from_micros(250);
-/// How long a waiting caller polls in vain before it sleeps.
+/// A poll this soon after one that completed something is skipped, once.
+const FRESH: Duration = Duration::from_micros(20);
+/// How long a waiting caller polls in vain before it offers its core, which the peer may be waiting
+/// for, and before it sleeps.
+const SPIN_ALONE: Duration = Duration::from_micros(30);
 const SPIN: Duration = Duration::from_micros(300);
 const CLOSING_TICK: Duration = Duration::from_millis(1);
 
@@ -59,6 +63,8 @@ struct State<H> {
     engine: Engine,
     handler: H,
     polled_at: Time,
+    /// Whether the last call was a poll that completed something.
+    just_completed: bool,
     /// Whether the helper sleeps on a deadline that a call may bring forward.
     helper_asleep: bool,
     sleepers: usize,
@@ -85,9 +91,9 @@ impl<H: Handler> Shared<H> {
         (state, now)
     }
 
-    /// Hands out what the engine has finished, and what it has to say.
+    /// Hands out what the engine has finished, and what it has to say. Returns whether anything finished.
     #[inline]
-    fn dispatch(&self, state: &mut State<H>) {
+    fn dispatch(&self, state: &mut State<H>) -> bool {
         let mut any = false;
         while let Some(completion) = state.engine.next_completion() {
             state.handler.complete(completion);
@@ -104,6 +110,7 @@ impl<H: Handler> Shared<H> {
             };
             log::tell(level, &notice.text);
         }
+        any
     }
 
     /// One poll on a caller's thread.
@@ -114,13 +121,13 @@ impl<H: Handler> Shared<H> {
         state.engine.progress()
     }
 
-    /// Ends a caller's turn.
+    /// Ends a caller's turn. Returns whether anything finished.
     #[inline]
-    fn leave(&self, state: &mut State<H>) {
-        self.dispatch(state);
+    fn leave(&self, state: &mut State<H>) -> bool {
         if std::mem::take(&mut state.helper_asleep) {
             self.ring();
         }
+        self.dispatch(state)
     }
 
     fn ring(&self) {
@@ -138,6 +145,7 @@ impl<H: Handler> Driver<H> {
             engine,
             handler,
             polled_at: Time::ZERO,
+            just_completed: false,
             helper_asleep: false,
             sleepers: 0,
         };
@@ -174,6 +182,7 @@ impl<H: Handler> Driver<H> {
         let (mut guard, now) = self.shared.enter();
         let state = &mut *guard;
         let outcome = call(&mut state.engine, &mut state.handler);
+        state.just_completed = false;
         if now >= state.polled_at + POLL_AT_LEAST {
             self.shared.poll(state, now);
         }
@@ -199,8 +208,11 @@ impl<H: Handler> Driver<H> {
     pub fn progress_then<R>(&self, call: impl FnOnce(&Engine, &mut H) -> R) -> R {
         let (mut guard, now) = self.shared.enter();
         let state = &mut *guard;
-        self.shared.poll(state, now);
-        self.shared.leave(state);
+        // Clients read their queue until it is empty before they act on what they found.
+        if !(std::mem::take(&mut state.just_completed) && now < state.polled_at + FRESH) {
+            self.shared.poll(state, now);
+            state.just_completed = self.shared.leave(state);
+        }
         call(&state.engine, &mut state.handler)
     }
 
@@ -248,6 +260,9 @@ impl<H: Handler> Driver<H> {
             match ready(&mut state.handler) {
                 None if now < deadline => drop(state),
                 outcome => return outcome,
+            }
+            if now >= busy_at + SPIN_ALONE {
+                std::thread::yield_now();
             }
             (state, now) = self.shared.enter();
         }

@@ -117,7 +117,9 @@ impl Peer {
         self.retire_records(hub);
         self.lane_moved(hub, index);
         self.peer_answered(hub, newest.since);
-        self.stir(hub);
+        if !(self.outbox.is_empty() && self.pushing.is_empty()) {
+            self.stir(hub);
+        }
         Ok(())
     }
 

@@ -22,7 +22,7 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_millis(5);
 /// Reads cannot be made elsewhere while their lane lives, so such a lane gets less time.
 const READ_PATIENCE: Duration = Duration::from_millis(100);
 /// A lane that was outdone and came back rests, twice as long each time, so that a lossy one does
-/// not hold up every message.
+/// not hold up every message. The first time is free: a stall of either process can look the same.
 const FIRST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_millis(1600);
 const FORGIVEN_AFTER: Duration = Duration::from_secs(3);
@@ -199,9 +199,10 @@ impl Peer {
         }
         let health = &mut self.lanes[index].health;
         if health.is_surely_outdone(hub.now) {
-            let forgiven = hub.now > health.rests_until + FORGIVEN_AFTER;
+            let forgiven =
+                health.rests_until == Time::ZERO || hub.now > health.rests_until + FORGIVEN_AFTER;
             health.rest = if forgiven {
-                FIRST_REST
+                Duration::ZERO
             } else {
                 (2 * health.rest).clamp(FIRST_REST, LONGEST_REST)
             };
