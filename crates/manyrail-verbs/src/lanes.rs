@@ -189,10 +189,7 @@ impl Lanes {
             return false;
         };
         let pairs = [lane.near.data_pair, lane.near.probe_pair];
-        if lane.heard {
-            self.ended_since_arrival += 1;
-            self.inbox_in_doubt = true;
-        }
+        let mut heard = lane.heard;
         // Some providers discard a destroyed pair's completions, which would cost us their buffers.
         lane.halt();
         self.empty_completion_queue();
@@ -203,9 +200,14 @@ impl Lanes {
             let stale = pairs.contains(&done.queue_pair());
             if stale && Inbox::is_receive(done) {
                 self.queues.inbox.take(done);
+                heard = true;
             }
             !stale
         });
+        if heard {
+            self.ended_since_arrival += 1;
+            self.inbox_in_doubt = true;
+        }
         self.by_pair.remove(&pairs[0]);
         self.by_pair.remove(&pairs[1]);
         true

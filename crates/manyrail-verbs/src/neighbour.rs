@@ -68,7 +68,12 @@ impl Searchers {
         far: u32,
         report: Sender<Outcome>,
     ) -> Outcome {
-        let connect = move || drop(report.send(pair.connect(&route, far)));
+        let connect = move || {
+            let _ = report.send(pair.connect(&route, far));
+            // In this order, so that a lane whose search has finished is its pair's only owner.
+            drop(pair);
+            drop(report);
+        };
         let thread = spawn(connect).map_err(|cause| Error::call("pthread_create", cause))?;
         self.threads.retain(|thread| !thread.is_finished());
         self.threads.push(thread);
