@@ -64,7 +64,7 @@ impl Lane {
         Ok(Lane {
             data,
             probe: Arc::new(probe),
-            outbox: Outbox::default(),
+            outbox: Outbox::new(completions.device.misreports_reads),
             near,
             heard: false,
             port,

@@ -15,7 +15,7 @@ enum Work {
         from: Remote,
         into: Span,
         handle: u64,
-        /// Whether this is the last piece of the read that was asked for.
+        /// Whether its success means that the read that was asked for is whole.
         last: bool,
     },
 }
@@ -27,10 +27,10 @@ enum Posted {
     ReadReport,
 }
 
-#[derive(Default)]
 pub(crate) struct Outbox {
     waiting: VecDeque<Work>,
     window: Window,
+    reads_need_witness: bool,
 }
 
 /// The posted requests. A request's id is the count of those before it.
@@ -44,6 +44,14 @@ struct Window {
 }
 
 impl Outbox {
+    pub(crate) fn new(reads_need_witness: bool) -> Outbox {
+        Outbox {
+            waiting: VecDeque::new(),
+            window: Window::default(),
+            reads_need_witness,
+        }
+    }
+
     pub(crate) fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
@@ -57,16 +65,19 @@ impl Outbox {
         &mut self,
         header: &[u8],
         payload: &[u8],
-        supply: &mut Supply,
+        spare: &mut Vec<u8>,
     ) -> Result<(), RailError> {
         let len = frames::packed_len(header, payload)
             .ok_or_else(|| RailError::broken("a frame is longer than the rail carries"))?;
+        // The first frame, a short greeting, goes alone and so in one packet. Then the far end has
+        // heard from any lane that can die with a receive buffer half filled.
+        let may_share = self.window.next_id() > 0 || self.waiting.len() > 1;
         match self.waiting.back_mut() {
-            Some(Work::Frames(message)) if message.len() + len <= MAX_MESSAGE => {
+            Some(Work::Frames(message)) if may_share && message.len() + len <= MAX_MESSAGE => {
                 frames::pack(message, header, payload);
             }
             _ => {
-                let mut message = std::mem::take(&mut supply.spare);
+                let mut message = std::mem::take(spare);
                 message.clear();
                 message.reserve(len);
                 frames::pack(&mut message, header, payload);
@@ -77,27 +88,23 @@ impl Outbox {
     }
 
     /// Queues a read, in pieces of at most `max_message` bytes.
-    pub(crate) fn queue_read(
-        &mut self,
-        mut from: Remote,
-        mut rest: Span,
-        handle: u64,
-        max_message: usize,
-    ) {
-        loop {
-            let into = rest.take(max_message);
-            rest = rest.skip(max_message);
-            let last = rest.is_empty();
+    ///
+    /// A witness reads the first byte again. It succeeds only if the pair has outlived the pieces,
+    /// and so shows that their success was true. It is not empty, since after an empty read
+    /// Soft-RoCE refuses to repeat an earlier one.
+    pub(crate) fn queue_read(&mut self, from: Remote, all: Span, handle: u64, max_message: usize) {
+        let starts = (0..all.len().max(1)).step_by(max_message);
+        let witness = self.reads_need_witness.then_some((0, 1));
+        let pieces = starts.map(|start| (start, max_message)).chain(witness);
+        let mut pieces = pieces.peekable();
+        while let Some((start, len)) = pieces.next() {
+            let address = from.address + start as u64;
             self.waiting.push_back(Work::Read {
-                from,
-                into,
+                from: Remote { address, ..from },
+                into: all.skip(start).take(len),
                 handle,
-                last,
+                last: pieces.peek().is_none(),
             });
-            if last {
-                return;
-            }
-            from.address += into.len() as u64;
         }
     }
 
@@ -153,6 +160,10 @@ impl Outbox {
 }
 
 impl Window {
+    fn next_id(&self) -> u64 {
+        self.finished + self.posted.len() as u64
+    }
+
     /// A lane takes less as the supply runs low, so that stalled lanes leave some for the others.
     /// One that expects no completion may always take one more entry, to ask for one.
     fn has_room(&self, supply: &Supply) -> bool {
@@ -174,7 +185,7 @@ impl Window {
         if !self.has_room(supply) {
             return Ok(false);
         }
-        let id = self.finished + self.posted.len() as u64;
+        let id = self.next_id();
         let owed = match work {
             Work::Frames(message) if message.len() <= pair.max_inline() => {
                 chain.send_inline(id, message);
@@ -238,30 +249,50 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_long_read_is_split_and_reported_once() {
-        let buffer = Buffer::from(vec![0; 250]);
-        let (all, mut outbox) = (buffer.spans()[0], Outbox::default());
-        outbox.queue_read(
-            Remote {
-                address: 1000,
-                key: 7,
-            },
-            all,
-            0,
-            100,
-        );
-        let pieces = outbox.waiting.iter().map(|work| match *work {
+    /// Each request's address, place, and whether it reports, for a read of `all` from 1000.
+    fn requests(mut outbox: Outbox, all: Span) -> Vec<(u64, Span, bool)> {
+        let (address, key) = (1000, 7);
+        outbox.queue_read(Remote { address, key }, all, 0, 100);
+        let requests = outbox.waiting.iter().map(|work| match *work {
             Work::Read {
                 from, into, last, ..
             } => (from.address, into, last),
             Work::Frames(_) => unreachable!(),
         });
+        requests.collect()
+    }
+
+    #[test]
+    fn a_long_read_is_split_and_reported_once() {
+        let buffer = Buffer::from(vec![0; 250]);
+        let all = buffer.spans()[0];
         let expected = [
             (1000, all.take(100), false),
             (1100, all.skip(100).take(100), false),
             (1200, all.skip(200), true),
         ];
-        assert_eq!(pieces.collect::<Vec<_>>(), expected);
+        assert_eq!(requests(Outbox::new(false), all), expected);
+    }
+
+    #[test]
+    fn a_doubted_read_is_reported_only_by_a_witness_that_brings_nothing_new() {
+        let buffer = Buffer::from(vec![0; 200]);
+        let all = buffer.spans()[0];
+        let expected = [
+            (1000, all.take(100), false),
+            (1100, all.skip(100), false),
+            (1000, all.take(1), true),
+        ];
+        assert_eq!(requests(Outbox::new(true), all), expected);
+    }
+
+    #[test]
+    fn the_first_frame_goes_alone_and_later_ones_share() {
+        let mut outbox = Outbox::new(false);
+        let messages = [(); 3].map(|()| {
+            outbox.queue_frame(b"head", b"", &mut Vec::new()).unwrap();
+            outbox.waiting.len()
+        });
+        assert_eq!(messages, [1, 2, 2]);
     }
 }

@@ -172,7 +172,7 @@ impl Rail for VerbsRail {
 
     fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>) {
         self.queue(lane, |lane, supply| {
-            lane.outbox.queue_frame(header, &payload, supply)
+            lane.outbox.queue_frame(header, &payload, &mut supply.spare)
         });
     }
 

@@ -10,6 +10,8 @@ use crate::Error;
 
 /// The kernel passes a table in at most 64 KiB.
 const MAX_GID_ENTRIES: usize = u16::MAX as usize / size_of::<ibv_gid_entry>();
+/// Soft-RoCE's vendor number, in older kernels and in newer. No maker of cards has either.
+const SOFT_ROCE_VENDORS: [u32; 2] = [0, 0xff_ffff];
 
 /// A device context with one protection domain.
 pub(crate) struct Device {
@@ -18,6 +20,9 @@ pub(crate) struct Device {
     pub(super) api: &'static Library,
     pub(super) calls: DataCalls,
     pub(crate) limits: Limits,
+    /// Whether a read that the device gives up may complete as a success. Soft-RoCE does that when a
+    /// response comes out of sequence, and only then puts the queue pair in error.
+    pub(crate) misreports_reads: bool,
 }
 
 /// The provider's functions, which the C header reaches through inline wrappers.
@@ -96,6 +101,7 @@ impl Device {
             api,
             calls: DataCalls::of(&ops).ok_or(Error::Unsupported("data path in user space"))?,
             limits: Limits::of(&attributes),
+            misreports_reads: SOFT_ROCE_VENDORS.contains(&attributes.vendor_id),
         })
     }
 

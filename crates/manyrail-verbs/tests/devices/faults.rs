@@ -155,3 +155,51 @@ fn lanes_that_die_in_the_middle_of_messages_do_not_starve_the_rail() {
     }
     reconnect(&mut a, &mut b);
 }
+
+/// A late acknowledgement among a read's responses makes Soft-RoCE give the read up, and call that a
+/// success. The lane may well fail; a read that is reported must be whole.
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_read_among_reordered_packets_is_whole_or_not_reported() {
+    let (_source, from) = memory(pattern(7, 16 << 10));
+    let targets: Vec<_> = (0..8).map(|_| memory(vec![0; from.len()])).collect();
+    let (mut a, mut b) = (Host::open(0), Host::open(1));
+    let key = b.share(from).key;
+    let lanes: Vec<_> = targets.iter().map(|_| a.connect(&mut b).unwrap()).collect();
+    let _fault = Fault::new(
+        "tc qdisc add dev eth1 root netem delay 30ms 30ms",
+        "tc qdisc del dev eth1 root",
+    );
+    let mut spoilt = 0;
+    for ((target, into), (there, _)) in targets.into_iter().zip(lanes) {
+        a.seen.reads = 0;
+        for _ in 0..4 {
+            a.send(there, &(vec![], vec![]));
+            a.rail.flush();
+        }
+        a.fetch(there, &key, into);
+        a.poll_until(|seen| seen.reads > 0 || seen.failures.contains_key(&there));
+        a.rail.close(there);
+        let whole = target.into_vec().unwrap() == pattern(7, from.len());
+        spoilt += usize::from(a.seen.reads > 0 && !whole);
+    }
+    assert_eq!(spoilt, 0, "reads were reported with bytes missing");
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn a_read_that_is_asked_for_twice_does_not_end_its_lane() {
+    let (_source, from) = memory(pattern(9, 16 << 10));
+    let (target, into) = memory(vec![0; from.len()]);
+    let (mut a, mut b, there, _) = pair();
+    // Longer than the adapter waits before it asks again.
+    let fault = Fault::new(
+        "tc qdisc add dev eth1 root netem delay 250ms",
+        "tc qdisc del dev eth1 root",
+    );
+    a.fetch(there, &b.share(from).key, into);
+    a.poll_until(|seen| seen.reads == 1);
+    drop(fault);
+    assert!(target.into_vec().unwrap() == pattern(9, from.len()));
+    a.deliver(there, &mut b, &numbered_frames(1, 8));
+}
