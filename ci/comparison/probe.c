@@ -5,6 +5,7 @@
  *   pingpong   one message in flight: half the median round trip
  *   stream     a window of messages at a time, one way: goodput
  *   mixed      8-byte round trips beside a stream: each window's slowest trip, as a median
+ *   verify     stream, checking every byte and that finished buffers are left alone: longest stall
  *
  * Each figure is a line: "figure BYTES NAME VALUE".
  */
@@ -14,6 +15,7 @@
 #include <string.h>
 
 enum { DATA = 1, CONTROL, PING };
+enum { POISON = 0x5A };
 enum { MIB = 1 << 20, MAX_WINDOW = 64, MAX_SAMPLES = 1 << 20 };
 #define WORLD MPI_COMM_WORLD
 
@@ -125,11 +127,49 @@ static void refuse(const char *why) {
     exit(2);
 }
 
+/* What a message holds: bytes that differ by offset, from a start that differs by message. */
+static const char *contents(long message) {
+    static char *noise;
+    static int length;
+    if (length < bytes + 251) {
+        length = bytes + 251;
+        if (!(noise = realloc(noise, length))) refuse("out of memory");
+        for (int i = 0; i < length; i++) noise[i] = (char)(i * 2654435761u >> 24);
+    }
+    return noise + message % 251;
+}
+
+static void verify(void) {
+    MPI_Request requests[MAX_WINDOW];
+    long messages = 0;
+    double start = MPI_Wtime(), last = start, stall = 0;
+    do {
+        for (int slot = 0; slot < window; slot++) {
+            const char *buffer = buffers[slot];
+            if (bytes && (*buffer != POISON || memcmp(buffer, buffer + 1, bytes - 1)))
+                refuse("a finished buffer was written");
+            if (rank == 0) memcpy(buffers[slot], contents(messages + slot), bytes);
+        }
+        post_window(requests);
+        for (int slot = 0; slot < window; slot++, messages++) {
+            MPI_Wait(&requests[slot], MPI_STATUS_IGNORE);
+            double now = MPI_Wtime();
+            if (now - last > stall) stall = now - last;
+            last = now;
+            if (rank == 1 && memcmp(buffers[slot], contents(messages), bytes)) refuse("a message is corrupt");
+            memset(buffers[slot], POISON, bytes);
+        }
+    } while (another_round(start));
+    MPI_Bcast(&stall, 1, MPI_DOUBLE, 1, WORLD);
+    figure("mbit", 8e-6 * messages * bytes / (MPI_Wtime() - start));
+    figure("stall_ms", stall * 1e3);
+}
+
 static void run(void (*work)(void)) {
     window = bytes < 65536 ? MAX_WINDOW : bytes <= 4 * MIB ? 16 : bytes <= 16 * MIB ? 4 : 2;
     for (int slot = 0; slot < window; slot++) {
         if (!(buffers[slot] = malloc(bytes + 1u))) refuse("out of memory");
-        memset(buffers[slot], 0x5A, bytes);
+        memset(buffers[slot], POISON, bytes);
     }
     for (int i = 0; i < 4; i++) round_trip(bytes < 4 * MIB ? bytes : 4 * MIB);
     work();
@@ -144,8 +184,9 @@ int main(int argc, char **argv) {
     void (*work)(void) = !strcmp(name, "pingpong") ? pingpong
                          : !strcmp(name, "stream") ? stream
                          : !strcmp(name, "mixed")  ? mixed
+                         : !strcmp(name, "verify") ? verify
                                                    : NULL;
-    if (!work) refuse("usage: probe pingpong|stream|mixed SECONDS BYTES...");
+    if (!work) refuse("usage: probe pingpong|stream|mixed|verify SECONDS BYTES...");
     seconds = atof(argv[2]);
     for (int arg = 3; arg < argc; arg++) {
         char *end;

@@ -146,7 +146,10 @@ fn a_stopped_peer_is_not_dead() {
             stream.sim.stop(host, false);
             stream.run_for(ms(500));
             assert!(stream.run_for(ms(500)).mbit > 190.0);
-            assert_eq!(warnings(&mut stream.sim, 1 - host), [""; 0]);
+            let waiting = format!(
+                "host{host}:1 takes our calls and does not answer; it may be stopped, so we wait"
+            );
+            assert_eq!(warnings(&mut stream.sim, 1 - host), [waiting]);
         }
     }
 }
@@ -231,7 +234,12 @@ fn a_path_that_passes_handshakes_and_no_data_ends_in_an_error() {
     sim.engine(1)
         .receive(Filter::untagged(), vec![0; MIB].into(), 0);
     send(&mut sim, 0, 1, vec![0; MIB]);
-    assert!(cause(sim.complete(0, 1).remove(0).error).contains("out of reach"));
+    // Whichever runs out of patience first tells the other.
+    let causes = [0, 1].map(|host| cause(sim.complete(host, 1).remove(0).error));
+    assert!(
+        causes.iter().any(|cause| cause.contains("out of reach")),
+        "{causes:?}"
+    );
     assert!(sim.elapsed() < ms(10_000));
 }
 
