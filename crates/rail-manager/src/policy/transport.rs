@@ -16,7 +16,7 @@ pub struct Transport {
     pub eager_limit: Option<u64>,
     /// How long a peer may be out of reach on every lane before its operations fail.
     pub peer_timeout: Option<Duration>,
-    /// How long a lane may stall before its work moves to the others.
+    /// How long a lane may be silent, or take to open, before it is given up.
     pub lane_timeout: Option<Duration>,
     /// How long closing waits for sent data to be acknowledged.
     pub linger: Option<Duration>,
