@@ -23,13 +23,13 @@ impl Ranges {
         }
     }
 
-    /// Whether every byte before `len` is in.
-    pub(super) fn covers(&self, len: u64) -> bool {
-        len == 0
-            || self
-                .0
-                .first()
-                .is_some_and(|range| range.start == 0 && range.end >= len)
+    /// How many bytes in a row are in, from `start`.
+    pub(super) fn run_from(&self, start: u64) -> u64 {
+        let next = self
+            .0
+            .get(self.0.partition_point(|range| range.end <= start));
+        next.filter(|range| range.start <= start)
+            .map_or(0, |range| range.end - start)
     }
 
     pub(super) fn pieces(&self) -> usize {
@@ -53,8 +53,9 @@ mod tests {
             for (start, len) in inserts {
                 ranges.insert(start..start + len);
                 flags[start as usize..][..len as usize].fill(true);
-                for len in 0..52 {
-                    prop_assert_eq!(ranges.covers(len), !flags[..len as usize].contains(&false));
+                for start in 0..52 {
+                    let run = flags[start..].iter().take_while(|&&flag| flag).count();
+                    prop_assert_eq!(ranges.run_from(start as u64), run as u64);
                 }
                 let runs = flags.split(|flag| !flag).filter(|run| !run.is_empty()).count();
                 prop_assert_eq!(ranges.pieces(), runs);

@@ -14,7 +14,10 @@ pub const VARIABLES: &[(&str, &str)] = &[
         "Rails to use, as a comma list of RDMA devices, interfaces, addresses, globs, subnets and ^exclusions",
     ),
     ("MANYRAIL_POLICY", "Path of a TOML policy file"),
-    ("MANYRAIL_LOG", "How much to log on stderr: off, error, warn, info or debug"),
+    (
+        "MANYRAIL_LOG",
+        "How much to log on stderr: off, error, warn, info or debug",
+    ),
     (
         "MANYRAIL_STATS",
         "1 prints each rail's counters on stderr at exit",

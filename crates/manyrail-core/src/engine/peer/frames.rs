@@ -102,12 +102,17 @@ impl Peer {
         let mut bytes = 0;
         for flight in lane.frames.queue.drain(..count as usize) {
             bytes += u64::from(flight.len) + FRAME_OVERHEAD;
-            if let Cargo::Record(seq) = flight.cargo {
-                self.outbox.acknowledge(seq);
+            match flight.cargo {
+                Cargo::Ping => continue,
+                Cargo::Record(seq) => self.outbox.acknowledge(seq),
+                Cargo::Chunk { transfer, offset } => {
+                    if let Some(send) = self.sends.get_mut(&transfer) {
+                        send.acknowledged
+                            .insert(offset..offset + u64::from(flight.len));
+                    }
+                }
             }
-            if !matches!(flight.cargo, Cargo::Ping) {
-                self.watch.cut_off_since = None;
-            }
+            self.watch.cut_off_since = None;
         }
         lane.acknowledged = lane.acknowledged.wrapping_add(count);
         lane.requeued = lane.requeued.saturating_sub(count as usize);

@@ -54,6 +54,11 @@ impl Peer {
                 self.pushing.advance(place, piece.len);
                 continue;
             };
+            let needless = send.acknowledged.run_from(piece.offset).min(piece.len);
+            if needless > 0 {
+                self.pushing.advance(place, needless);
+                continue;
+            }
             let Some(chunk) = self
                 .pushing
                 .cut(outlet.hub.now, &self.lanes, self.usable, &piece)

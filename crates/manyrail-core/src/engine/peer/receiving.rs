@@ -267,7 +267,7 @@ impl Peer {
             return Err("a message in too many pieces");
         }
         incoming.arrived.insert(range);
-        if incoming.arrived.covers(incoming.len) {
+        if incoming.arrived.run_from(0) >= incoming.len {
             self.end_receive(hub, transfer, None);
         }
         Ok(())

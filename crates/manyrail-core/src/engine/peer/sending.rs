@@ -4,6 +4,7 @@ use manyrail_stripe::Policy;
 
 use super::{Fault, Peer};
 use crate::engine::hub::{Chore, FIRST_RAIL, Hub};
+use crate::engine::ranges::Ranges;
 use crate::engine::wire::{Body, MAX_PENDING, Seq, Spread, Target, Terms, credit_cost};
 use crate::{Access, Buffer, Completion, Error, Event, Message, Purpose, Remote, Until};
 
@@ -37,6 +38,22 @@ pub(super) struct Outgoing {
     pub spread: Spread,
     /// Rails on which the buffer is registered, with their handles.
     pub registered: Vec<(usize, u64)>,
+    /// Pushed bytes that the peer has acknowledged. Were they sent again whenever one of their
+    /// copies was late, congested lanes would carry nothing else.
+    pub acknowledged: Ranges,
+}
+
+impl Outgoing {
+    fn new(buffer: Buffer, owner: Owner, stage: Stage, spread: Spread) -> Outgoing {
+        Outgoing {
+            buffer,
+            owner,
+            stage,
+            spread,
+            registered: Vec::new(),
+            acknowledged: Ranges::default(),
+        }
+    }
 }
 
 impl Peer {
@@ -74,16 +91,8 @@ impl Peer {
             (_, Until::Arrived) => Stage::Arriving,
             _ => return self.report_send(hub, buffer, owner, None),
         };
-        self.sends.insert(
-            seq,
-            Outgoing {
-                buffer,
-                owner,
-                stage,
-                spread: Spread::Striped,
-                registered: Vec::new(),
-            },
-        );
+        self.sends
+            .insert(seq, Outgoing::new(buffer, owner, stage, Spread::Striped));
     }
 
     #[inline]
@@ -156,16 +165,8 @@ impl Peer {
         if let Owner::Region(key) = owner {
             hub.regions.enter(key, self.id);
         }
-        self.sends.insert(
-            seq,
-            Outgoing {
-                buffer,
-                owner,
-                stage: Stage::Announced,
-                spread,
-                registered: Vec::new(),
-            },
-        );
+        self.sends
+            .insert(seq, Outgoing::new(buffer, owner, Stage::Announced, spread));
     }
 
     pub(in crate::engine) fn read(

@@ -30,6 +30,11 @@ fn every_message_arrives_once_in_order_and_finished_buffers_are_left_alone() {
     }
 }
 
+#[test]
+fn copies_of_late_chunks_do_not_crowd_out_the_rest() {
+    run(108_884, false);
+}
+
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
