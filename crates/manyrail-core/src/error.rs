@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::Message;
+
 /// Why an operation was refused, or ended badly.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -10,10 +12,10 @@ pub enum Error {
     #[error("{0}")]
     PeerLost(Arc<PeerLost>),
     /// The message was longer than the buffer, which holds its first bytes.
-    #[error("a message of {sent} bytes did not fit a buffer of {kept}")]
+    #[error("a message of {} bytes did not fit a buffer of {kept}", message.len)]
     Truncated {
-        /// The length of the message.
-        sent: usize,
+        /// Its source, tag and whole length.
+        message: Message,
         /// The length of the buffer.
         kept: usize,
     },

@@ -16,7 +16,9 @@ mod stats;
 pub use address::Address;
 pub use error::{Error, PeerLost};
 pub use manyrail_stripe::Time;
-pub use memory::{Buffer, Payload, Span};
+#[doc(hidden)]
+pub use memory::Buffer;
+pub use memory::{Payload, Span};
 pub use operation::{Access, Envelope, Filter, Message, PeerId, Remote, Until};
 pub use rail::{
     Events, LaneId, MAX_HEADER, MAX_PAYLOAD, MIN_PAYLOAD, Place, Purpose, Rail, RailError,

@@ -265,8 +265,8 @@ impl Entry {
     fn fail(&mut self, error: &Error) {
         self.errno = errno(error);
         match *error {
-            Error::Truncated { sent, kept } => {
-                (self.len, self.overflow) = (kept, sent.saturating_sub(kept));
+            Error::Truncated { message, kept } => {
+                (self.len, self.overflow) = (kept, message.len.saturating_sub(kept));
             }
             Error::Cancelled | Error::AccessDenied => {}
             _ => self.detail = Some(error.to_string().into()),

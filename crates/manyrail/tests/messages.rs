@@ -111,7 +111,9 @@ fn a_long_message_fills_a_short_buffer_and_says_so() {
     for sent in [100, 1 << 20] {
         let send = a.post_send(peer, pattern(3, sent));
         let (outcome, buffer) = b.post_recv(Filter::untagged(), vec![0; 64]).wait();
-        assert_eq!(outcome, Err(Error::Truncated { sent, kept: 64 }));
+        assert!(
+            matches!(outcome, Err(Error::Truncated { message, kept: 64 }) if message.len == sent)
+        );
         assert_eq!(buffer, pattern(3, 64));
         send.wait().0.unwrap();
     }

@@ -172,7 +172,7 @@ proptest! {
                 continue;
             };
             prop_assert_eq!((got.source, got.tag, got.data, got.len), (sim.peer(0, sent.from), sent.tag.unwrap_or(0), Some(number), sent.len));
-            prop_assert_eq!(completion.error, (sent.len > room).then_some(Error::Truncated { sent: sent.len, kept: room }));
+            prop_assert_eq!(completion.error, (sent.len > room).then_some(Error::Truncated { message: got, kept: room }));
             let kept = sent.len.min(room);
             prop_assert!(completion.buffer.into_vec().unwrap()[..kept] == pattern(number, sent.len)[..kept]);
         }

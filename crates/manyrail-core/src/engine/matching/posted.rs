@@ -182,12 +182,8 @@ impl Posted {
             piece_of,
         } = landing;
         let kept = buffer.len();
-        let error = error.or_else(|| {
-            (message.len > kept).then_some(Error::Truncated {
-                sent: message.len,
-                kept,
-            })
-        });
+        let error =
+            error.or_else(|| (message.len > kept).then_some(Error::Truncated { message, kept }));
         let event = if piece_of.is_some() {
             Event::ReceivedPiece(message)
         } else {

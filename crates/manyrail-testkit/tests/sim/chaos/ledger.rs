@@ -233,14 +233,14 @@ impl Ledger {
             }
             (Kind::Send, None) => {}
             (Kind::Receive((seed, len)), error) => {
-                assert!(
-                    matches!(event, Event::Received(message) if (message.tag, message.len) == (seed, len)),
-                    "out of order"
-                );
+                let Event::Received(message) = event else {
+                    panic!("{event:?}")
+                };
+                assert_eq!((message.tag, message.len), (seed, len), "out of order");
                 assert_eq!(
                     error,
                     (len > bytes.len()).then_some(Error::Truncated {
-                        sent: len,
+                        message,
                         kept: bytes.len()
                     })
                 );
