@@ -64,11 +64,15 @@ impl Connection {
 
     #[inline]
     pub(crate) fn push(&mut self, header: &[u8], payload: Payload<'_>) {
-        if self.broken.is_none()
-            && let Err(error) = self.writer.push(header, payload)
-        {
-            self.stop_writing(error);
-        }
+        let is_blocked = self
+            .watched_for
+            .is_some_and(|watched_for| watched_for.write);
+        let outcome = match self.broken {
+            Some(_) => Ok(()),
+            None if is_blocked || self.writing.is_some() => self.writer.push(header, payload),
+            None => self.writer.push_through(&self.socket, header, payload),
+        };
+        outcome.unwrap_or_else(|error| self.stop_writing(error));
     }
 
     #[inline]

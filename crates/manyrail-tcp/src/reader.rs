@@ -8,6 +8,7 @@ use manyrail_core::{Events, LaneId, Place, Span};
 use socket2::{MaybeUninitSlice, Socket};
 
 use crate::framing::{PREFIX, lengths};
+use crate::sys::is_passing;
 
 const SCRATCH: usize = 128 << 10;
 /// How far to read past a payload: among bulk data, only as far as the next header.
@@ -102,12 +103,7 @@ impl Reader {
             let count = match receive(socket, direct, &mut scratch.bytes[..ahead]) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok(count) => count,
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) =>
-                {
+                Err(error) if is_passing(&error) => {
                     break;
                 }
                 Err(error) => return Err(error),

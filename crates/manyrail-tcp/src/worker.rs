@@ -60,7 +60,7 @@ impl Job {
                 .recv(placed_bytes(&mut span.take(span.len() - 1)))
             {
                 Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
+                Err(error) if sys::is_passing(&error) => Ok(true),
                 outcome => outcome.map(|count| {
                     *span = span.skip(count);
                     span.len() > 1

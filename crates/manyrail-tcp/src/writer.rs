@@ -8,9 +8,12 @@ use manyrail_core::{Payload, Span};
 use socket2::Socket;
 
 use crate::framing::prefix;
+use crate::sys::is_passing;
 
 /// Smaller payloads are cheaper to copy than to point to.
 const WORTH_LENDING: usize = 1 << 10;
+/// Longer ones are cheaper to write at once than to copy.
+const WORTH_A_WRITE: usize = 24 << 10;
 /// Far more than the engine has in flight: a peer that lets this much gather is not reading.
 const MAX_COPIED: usize = 48 << 20;
 const KEPT_CAPACITY: usize = 128 << 10;
@@ -40,24 +43,58 @@ impl Writer {
 
     #[inline]
     pub(crate) fn push(&mut self, header: &[u8], payload: Payload<'_>) -> io::Result<()> {
-        let before = self.copied.len();
-        if before - self.written > MAX_COPIED {
+        if self.copied.len() - self.written > MAX_COPIED {
             return Err(io::Error::other("the peer has stopped reading"));
         }
         let lent = payload.lent().filter(|span| span.len() >= WORTH_LENDING);
-        self.copied
-            .extend_from_slice(&prefix(header.len(), payload.len()));
-        self.copied.extend_from_slice(header);
-        if lent.is_none() {
-            self.copied.extend_from_slice(&payload);
-        }
-        let added = self.copied.len() - before;
-        match self.parts.back_mut() {
-            Some(Part::Copied(len)) => *len += added,
-            _ => self.parts.push_back(Part::Copied(added)),
-        }
+        let copied: &[u8] = if lent.is_none() { &payload } else { &[] };
+        self.copy(&[&prefix(header.len(), payload.len()), header, copied]);
         self.parts.extend(lent.map(Part::Lent));
         Ok(())
+    }
+
+    /// Like `push`, but first offers the socket a long payload that would have to be copied.
+    #[inline]
+    pub(crate) fn push_through(
+        &mut self,
+        socket: &Socket,
+        header: &[u8],
+        payload: Payload<'_>,
+    ) -> io::Result<()> {
+        let is_plain = self.parts.len() <= 1
+            && self
+                .parts
+                .iter()
+                .all(|part| matches!(part, Part::Copied(_)));
+        if payload.len() < WORTH_A_WRITE || payload.lent().is_some() || !is_plain {
+            return self.push(header, payload);
+        }
+        self.copy(&[&prefix(header.len(), payload.len()), header]);
+        let before = &self.copied[self.written..];
+        let taken = match socket.send_vectored_with_flags(
+            &[IoSlice::new(before), IoSlice::new(&payload)],
+            libc::MSG_NOSIGNAL,
+        ) {
+            Err(error) if is_passing(&error) => 0,
+            outcome => outcome?,
+        };
+        let earlier = taken.min(before.len());
+        self.advance(earlier);
+        self.copy(&[&payload[taken - earlier..]]);
+        Ok(())
+    }
+
+    #[inline]
+    fn copy(&mut self, pieces: &[&[u8]]) {
+        let before = self.copied.len();
+        pieces
+            .iter()
+            .for_each(|piece| self.copied.extend_from_slice(piece));
+        match (self.parts.back_mut(), self.copied.len() - before) {
+            (_, 0) => {}
+            (Some(Part::Copied(len)), added) => *len += added,
+            (_, added) => self.parts.push_back(Part::Copied(added)),
+        }
     }
 
     /// How many of the waiting bytes are lent.
@@ -96,12 +133,7 @@ impl Writer {
                         break;
                     }
                 }
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) =>
-                {
+                Err(error) if is_passing(&error) => {
                     break;
                 }
                 Err(error) => return Err(error),

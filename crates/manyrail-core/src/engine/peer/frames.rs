@@ -12,8 +12,10 @@ use crate::engine::wire::{Body, Frame, Header, MAX_KEY, Seq, credit_cost};
 use crate::{MAX_PAYLOAD, Place};
 
 /// An acknowledgement waits for a frame to ride on: briefly if the sender is measuring by it.
-const BRIEF_WAIT: Duration = Duration::from_micros(5);
+const BRIEF_WAIT: Duration = Duration::from_micros(100);
 pub(super) const LONG_WAIT: Duration = Duration::from_millis(2);
+/// With this much unacknowledged, the sender may be waiting for room.
+const PRESSING_BYTES: u64 = 256 << 10;
 
 impl Peer {
     #[inline]
@@ -145,6 +147,7 @@ impl Peer {
         lane.unacknowledged_bytes += len as u64 + FRAME_OVERHEAD;
         let wait = match lane.unacknowledged_bytes {
             _ if at_once => Duration::ZERO,
+            PRESSING_BYTES.. => Duration::ZERO,
             PROMPT_BYTES.. => BRIEF_WAIT,
             _ => LONG_WAIT,
         };

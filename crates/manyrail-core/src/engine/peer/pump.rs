@@ -17,7 +17,7 @@ const BURST_LEADERS: u32 = 2;
 /// Their followers share a write, which is made by the next poll, or by a send that finds them
 /// this old or this large.
 const HOLD_TIME: Duration = Duration::from_micros(50);
-const HOLD_BYTES: u64 = 16 << 10;
+const HOLD_BYTES: u64 = 48 << 10;
 
 /// Sends to one peer with no poll between them.
 #[derive(Default)]
