@@ -55,6 +55,12 @@ impl LaneSet {
         })
     }
 
+    /// Those of the lanes that are in `others` too.
+    #[inline]
+    pub(crate) fn among(self, others: LaneSet) -> LaneSet {
+        LaneSet(self.0 & others.0)
+    }
+
     /// Those of the lanes that are numbered under `count`.
     #[inline]
     pub(crate) fn below(self, count: usize) -> LaneSet {

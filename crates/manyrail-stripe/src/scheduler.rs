@@ -29,6 +29,8 @@ pub struct Chunk {
 pub struct Scheduler {
     gauges: Vec<Gauge>,
     horizon: f64,
+    /// The lanes whose backlog is within their window.
+    roomy: LaneSet,
     last_turn: usize,
     /// Seconds of lane time assigned so far. Trials go by it, so that idleness earns none.
     work_clock: f64,
@@ -46,6 +48,7 @@ impl Scheduler {
         Scheduler {
             gauges: Vec::new(),
             horizon: DEFAULT_HORIZON,
+            roomy: LaneSet::EMPTY,
             last_turn: usize::MAX,
             work_clock: 0.0,
         }
@@ -54,6 +57,7 @@ impl Scheduler {
     /// Adds a lane and returns its number. `nominal_rate`, in bytes a second, is a first guess.
     pub fn add_lane(&mut self, nominal_rate: Option<f64>, max_chunk: u64) -> usize {
         self.gauges.push(Gauge::new(nominal_rate, max_chunk));
+        self.review_all();
         self.gauges.len() - 1
     }
 
@@ -61,6 +65,7 @@ impl Scheduler {
     pub fn remove_lane(&mut self, lane: usize) {
         if lane < self.gauges.len() {
             self.gauges.remove(lane);
+            self.review_all();
         }
     }
 
@@ -79,7 +84,10 @@ impl Scheduler {
     /// up to this long behind bulk data, and a lane idles when its owner stalls for longer.
     #[inline]
     pub fn set_horizon(&mut self, horizon: Duration) {
-        self.horizon = horizon.as_secs_f64();
+        let horizon = horizon.as_secs_f64();
+        if std::mem::replace(&mut self.horizon, horizon) != horizon {
+            self.review_all();
+        }
     }
 
     /// Records that `bytes` were handed to `lane`.
@@ -94,6 +102,7 @@ impl Scheduler {
             let trial_cost = MIN_CHUNK as f64 * gauge.pace();
             gauge.trial_at = self.work_clock + (TRIAL_ODDS * trial_cost).max(MIN_TRIAL_GAP);
         }
+        self.review(lane);
     }
 
     /// Records that the far end confirmed `bytes` more on `lane`.
@@ -101,6 +110,7 @@ impl Scheduler {
     pub fn delivered(&mut self, now: Time, lane: usize, bytes: u64) {
         if let Some(gauge) = self.gauges.get_mut(lane) {
             gauge.delivered(now, bytes);
+            self.review(lane);
         }
     }
 
@@ -109,6 +119,7 @@ impl Scheduler {
     pub fn timed(&mut self, lane: usize, round_trip: Duration) {
         if let Some(gauge) = self.gauges.get_mut(lane) {
             gauge.timed(round_trip);
+            self.review(lane);
         }
     }
 
@@ -128,7 +139,7 @@ impl Scheduler {
         if let Some(lane) = lanes.sole() {
             return self.cut(lane, remaining, remaining);
         }
-        if !lanes.iter().any(|lane| self.has_room(lane)) {
+        if lanes.among(self.roomy).is_empty() {
             return None;
         }
         if remaining >= 4 * MIN_CHUNK
@@ -145,7 +156,7 @@ impl Scheduler {
         // Later messages count only a little way ahead, or a slow lane would hold this one up.
         let work = remaining as f64 + (behind as f64).min(total_rate * 2.0 * self.horizon);
         let (helpers, finish) = self.level(lanes, &delays, work);
-        let ready = helpers.iter().filter(|&lane| self.has_room(lane));
+        let ready = helpers.among(self.roomy).iter();
         let lane = ready.min_by(|&a, &b| delays[a].total_cmp(&delays[b]))?;
         let share = (finish - delays[lane]) * self.gauges[lane].rate();
         self.cut(lane, (share as u64).max(MIN_CHUNK), remaining)
@@ -219,9 +230,19 @@ impl Scheduler {
     }
 
     #[inline]
-    fn has_room(&self, lane: usize) -> bool {
+    fn review(&mut self, lane: usize) {
         let gauge = &self.gauges[lane];
-        (gauge.backlog() as f64) < gauge.window(self.horizon)
+        let has_room = (gauge.backlog() as f64) < gauge.window(self.horizon);
+        self.roomy = if has_room {
+            self.roomy.with(lane)
+        } else {
+            self.roomy.without(lane)
+        };
+    }
+
+    fn review_all(&mut self) {
+        self.roomy = LaneSet::EMPTY;
+        (0..self.gauges.len()).for_each(|lane| self.review(lane));
     }
 
     fn is_due_a_trial(&self, lane: usize) -> bool {
@@ -242,6 +263,6 @@ impl Scheduler {
         let len = wanted.min(gauge.chunk_limit()).min(remaining);
         let takes_crumb = remaining - len < PROMPT_BYTES && remaining <= gauge.max_chunk();
         let len = if takes_crumb { remaining } else { len };
-        self.has_room(lane).then_some(Chunk { lane, len })
+        self.roomy.contains(lane).then_some(Chunk { lane, len })
     }
 }

@@ -1,11 +1,8 @@
 //! What the engine itself costs: `cargo bench -p manyrail --bench engine`. Prints medians.
 
-use std::collections::VecDeque;
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use manyrail::{Endpoint, Envelope, Filter, Policy, Until};
-use manyrail_stripe::{Scheduler, Time};
 
 /// The median of nine runs of `batch`, which returns nanoseconds.
 fn median(mut batch: impl FnMut() -> f64) -> f64 {
@@ -28,26 +25,6 @@ fn endpoint() -> Endpoint {
         .contact_points([[127, 0, 0, 1]])
         .open()
         .unwrap()
-}
-
-/// Choosing a chunk's lane, recording it and its confirmation, and finding that no more fits.
-fn scheduling() -> f64 {
-    const RATE: f64 = 50e9;
-    let mut scheduler = Scheduler::new();
-    (0..8).for_each(|_| _ = scheduler.add_lane(Some(RATE), 1 << 20));
-    let (all, mut now, mut in_flight) = (scheduler.all_lanes(), Time::ZERO, VecDeque::new());
-    median(|| {
-        nanoseconds_each(200_000, |_| {
-            while let Some(chunk) = scheduler.next_chunk(now, all, black_box(1 << 30), 0) {
-                scheduler.sent(now, chunk.lane, chunk.len);
-                in_flight.push_back(chunk);
-            }
-            let chunk = in_flight.pop_front().unwrap();
-            now = now + Duration::from_nanos((chunk.len as f64 * (1e9 / 8.0 / RATE)) as u64);
-            scheduler.timed(chunk.lane, Duration::from_micros(10));
-            scheduler.delivered(now, chunk.lane, chunk.len);
-        })
-    })
 }
 
 /// Tags in an order that no cache foresees.
@@ -133,7 +110,6 @@ fn main() {
     let (_, most) = getrlimit(RLIMIT_NOFILE).unwrap();
     setrlimit(RLIMIT_NOFILE, most, most).unwrap();
 
-    println!("scheduling, 8 lanes: {:.0} ns a chunk", scheduling());
     for waiting in [2_000, 200_000] {
         println!(
             "a message, {waiting} receives waiting: {:.0} ns",
