@@ -164,11 +164,15 @@ unsafe extern "C" fn readerr(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u
         (*out).err = entry.errno;
         (*out).prov_errno = entry.detail.as_ref().map_or(entry.errno, |_| SEE_TEXT);
         let sized = version >= api(1, 5);
+        let mut room = if sized { (*out).err_data_size } else { 0 };
+        if room == 0 {
+            // With no room given the pointer is ours to set, and may hold anything.
+            (*out).err_data = null_mut();
+        }
         let mut written = 0;
         if let Some(detail) = entry.detail {
             let mut ours = lock(&queue.error_text);
-            let mut room = if sized { (*out).err_data_size } else { 0 };
-            if room == 0 || (*out).err_data.is_null() {
+            if (*out).err_data.is_null() {
                 ((*out).err_data, room) = (ours.as_mut_ptr().cast(), ours.len());
             }
             written = put_text((*out).err_data.cast(), room, detail.as_bytes());

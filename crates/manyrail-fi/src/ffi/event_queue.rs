@@ -87,8 +87,10 @@ unsafe extern "C" fn readerr(queue: *mut fid_eq, out: *mut fi_eq_err_entry, _: u
         (*out).context = failure.context as _;
         (*out).data = failure.index;
         ((*out).err, (*out).prov_errno) = (failure.errno, failure.errno);
-        if queue.fabric.api_version >= api(1, 5) {
-            (*out).err_data_size = 0;
+        let sized = queue.fabric.api_version >= api(1, 5);
+        if !sized || std::mem::take(&mut (*out).err_data_size) == 0 {
+            // With no room given the pointer is ours to set, and may hold anything.
+            (*out).err_data = std::ptr::null_mut();
         }
         Ok(size_of::<fi_eq_err_entry>())
     })

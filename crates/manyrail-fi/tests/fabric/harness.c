@@ -79,7 +79,9 @@ struct fi_cq_tagged_entry next(struct fid_cq *cq, void *context) {
 struct fi_cq_err_entry next_error(struct fid_cq *cq, void *context, int error) {
     struct fi_cq_err_entry entry = {0};
     EQUAL(fi_cq_sread(cq, &entry, 1, NULL, PATIENCE), -FI_EAVAIL);
+    entry.err_data = &entry;
     EQUAL(fi_cq_readerr(cq, &entry, 0), 1);
+    CHECK(entry.err_data != &entry);
     EQUAL(entry.err, error);
     EQUAL(entry.op_context, context);
     return entry;
