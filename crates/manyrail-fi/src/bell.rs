@@ -1,9 +1,8 @@
 //! A wait object: a futex for our own blocking calls and, for `FI_WAIT_FD`, an eventfd as well.
 #![allow(unsafe_code)]
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
@@ -13,7 +12,7 @@ use std::time::Duration;
 pub(crate) struct Bell {
     listening: AtomicBool,
     rings: AtomicU32,
-    descriptor: Option<File>,
+    descriptor: Option<manyrail_os::Bell>,
 }
 
 /// The state of a bell when a sleeper began to listen.
@@ -29,22 +28,16 @@ impl Bell {
     }
 
     pub(crate) fn with_descriptor() -> io::Result<Bell> {
-        // SAFETY: the call takes no pointer.
-        let fd = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
         Ok(Bell {
             // A program that polls without `fi_trywait` then spins, where it would hang.
             listening: AtomicBool::new(true),
-            // SAFETY: the descriptor is open, and nothing else owns it.
-            descriptor: Some(unsafe { File::from_raw_fd(fd) }),
+            descriptor: Some(manyrail_os::Bell::new()?),
             ..Bell::new()
         })
     }
 
     pub(crate) fn descriptor(&self) -> Option<RawFd> {
-        self.descriptor.as_ref().map(File::as_raw_fd)
+        Some(self.descriptor.as_ref()?.as_fd().as_raw_fd())
     }
 
     pub(crate) fn listen(&self) -> Ticket {
@@ -55,9 +48,8 @@ impl Bell {
 
     /// Makes the descriptor unreadable until the next ring.
     pub(crate) fn rearm(&self) {
-        if let Some(mut descriptor) = self.descriptor.as_ref() {
-            // It fails only if it was unreadable already.
-            let _ = descriptor.read(&mut [0; 8]);
+        if let Some(descriptor) = &self.descriptor {
+            descriptor.hush();
         }
         self.listen();
     }
@@ -74,9 +66,8 @@ impl Bell {
         self.listening.store(false, SeqCst);
         self.rings.fetch_add(1, SeqCst);
         self.futex(libc::FUTEX_WAKE, i32::MAX as u32, None);
-        if let Some(mut descriptor) = self.descriptor.as_ref() {
-            // It fails only if the count is full, and so readable.
-            let _ = descriptor.write(&1u64.to_ne_bytes());
+        if let Some(descriptor) = &self.descriptor {
+            descriptor.ring();
         }
     }
 

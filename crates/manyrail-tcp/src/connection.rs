@@ -8,8 +8,9 @@ use std::time::Duration;
 use manyrail_core::{Events, LaneId, Payload, Purpose, RailError, Span};
 use socket2::Socket;
 
+use crate::epoll::{Epoll, Interest};
 use crate::reader::{Reader, Scratch};
-use crate::sys::{self, Epoll, Interest};
+use crate::sys;
 use crate::worker::{Job, WORTH_HANDING_OVER, Work, Worker};
 use crate::writer::Writer;
 

@@ -15,6 +15,7 @@
 mod advert;
 mod config;
 mod connection;
+mod epoll;
 mod focus;
 mod framing;
 mod rail;

@@ -12,10 +12,10 @@ use manyrail_core::{
 use socket2::Socket;
 
 use crate::connection::{Connection, Tools};
+use crate::epoll::{Epoll, Interest};
 use crate::focus::Focus;
 use crate::reader::Scratch;
 use crate::sockets::{Sockets, shortage};
-use crate::sys::{Epoll, Interest};
 use crate::worker::Worker;
 use crate::{TcpConfig, advert};
 
@@ -313,7 +313,7 @@ impl Rail for TcpRail {
                     .tools
                     .worker
                     .as_ref()
-                    .is_some_and(|worker| worker.bell().as_raw_fd() == fd) =>
+                    .is_some_and(|worker| worker.bell().as_fd().as_raw_fd() == fd) =>
                 {
                     self.collect_jobs(now, events)
                 }

@@ -3,6 +3,9 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use nix::net::if_::if_nametoindex;
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::IpBindAddressNoPort;
 use socket2::{Domain, Socket, Type};
 
 use crate::advert::{Path, is_link_local};
@@ -20,10 +23,7 @@ pub(crate) struct Sockets {
 
 impl Sockets {
     pub(crate) fn new(config: TcpConfig) -> io::Result<Sockets> {
-        let scope = config
-            .device
-            .as_deref()
-            .map_or(Ok(0), sys::interface_index)?;
+        let scope = config.device.as_deref().map_or(Ok(0), if_nametoindex)?;
         Ok(Sockets {
             config,
             scope,
@@ -66,7 +66,8 @@ impl Sockets {
         let socket = self.socket(path.to)?;
         self.prepare(&socket)?;
         if !path.from.is_unspecified() {
-            sys::defer_port(&socket)?;
+            // Leaves the choice of port to `connect`, which can give one port to calls to many peers.
+            setsockopt(&socket, IpBindAddressNoPort, &true)?;
             socket.bind(&self.scoped(SocketAddr::new(path.from, 0)).into())?;
         }
         match socket.connect(&self.scoped(path.to).into()) {

@@ -4,16 +4,19 @@
 //! is the fence: whoever holds it knows that the worker is not touching the memory.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
 
 use manyrail_core::{LaneId, Span};
+use manyrail_os::{Bell, Thread};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
 use socket2::Socket;
 
 use crate::reader::placed_bytes;
-use crate::sys::{self, Bell};
+use crate::sys;
 use crate::writer::Writer;
 
 /// Shorter copies take less time than handing them over.
@@ -49,8 +52,8 @@ impl Job {
         std::mem::replace(&mut self.lock().work, Work::Withdrawn)
     }
 
-    /// Does what the socket allows. Returns whether the rest is a write, if there is a rest.
-    fn advance(&self) -> Option<bool> {
+    /// Does what the socket allows. Returns what the rest waits for, if there is a rest.
+    fn advance(&self) -> Option<PollFlags> {
         let state = &mut *self.lock();
         let unfinished = match &mut state.work {
             Work::Withdrawn => Ok(false),
@@ -68,7 +71,10 @@ impl Job {
             },
         };
         if let Ok(true) = unfinished {
-            return Some(matches!(state.work, Work::Write(_)));
+            return Some(match state.work {
+                Work::Write(_) => PollFlags::POLLOUT,
+                _ => PollFlags::POLLIN,
+            });
         }
         state.outcome = Some(unfinished.map(drop));
         None
@@ -81,7 +87,7 @@ pub(crate) struct Worker {
     finished: Receiver<LaneId>,
     /// One wakes the worker, and the other the rail.
     bells: Arc<(Bell, Bell)>,
-    thread: Option<JoinHandle<()>>,
+    _thread: Thread,
 }
 
 impl Worker {
@@ -89,17 +95,15 @@ impl Worker {
         let ((jobs, inbox), (outbox, finished)) = (mpsc::channel(), mpsc::channel());
         let bells = Arc::new((Bell::new()?, Bell::new()?));
         let theirs = Arc::clone(&bells);
-        let thread = std::thread::Builder::new()
-            .name("manyrail-tcp".into())
-            .spawn(move || {
-                sys::settle_thread(&cpus);
-                run(&inbox, &outbox, &theirs);
-            })?;
+        let thread = Thread::spawn("manyrail-tcp", move || {
+            pin_to(&cpus);
+            run(&inbox, &outbox, &theirs);
+        })?;
         Ok(Worker {
             jobs: Some(jobs),
             finished,
             bells,
-            thread: Some(thread),
+            _thread: thread,
         })
     }
 
@@ -133,12 +137,11 @@ impl Drop for Worker {
     fn drop(&mut self) {
         self.jobs = None;
         self.bells.0.ring();
-        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
 fn run(inbox: &Receiver<Arc<Job>>, finished: &Sender<LaneId>, (ours, theirs): &(Bell, Bell)) {
-    let (mut jobs, mut waits) = (Vec::new(), Vec::new());
+    let (mut jobs, mut awaited) = (Vec::new(), Vec::new());
     loop {
         ours.hush();
         loop {
@@ -150,12 +153,28 @@ fn run(inbox: &Receiver<Arc<Job>>, finished: &Sender<LaneId>, (ours, theirs): &(
         }
         jobs.retain(|job| {
             let rest = job.advance();
-            waits.extend(rest.map(|write| (job.socket.as_raw_fd(), write)));
+            awaited.extend(rest);
             if rest.is_none() && finished.send(job.lane).is_ok() {
                 theirs.ring();
             }
             rest.is_some()
         });
-        sys::wait_for(waits.drain(..).chain([(ours.as_raw_fd(), false)]));
+        let sockets = jobs
+            .iter()
+            .map(|job| job.socket.as_fd())
+            .zip(awaited.drain(..));
+        let all = sockets.chain([(ours.as_fd(), PollFlags::POLLIN)]);
+        let mut fds: Vec<_> = all.map(|(fd, ready)| PollFd::new(fd, ready)).collect();
+        // After an error, as after any other wake, we look again.
+        let _ = poll(&mut fds, PollTimeout::NONE);
     }
+}
+
+/// The kernel refuses a set with no CPU that we may use, which leaves the thread unpinned.
+fn pin_to(cpus: &[usize]) {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        let _ = set.set(cpu);
+    }
+    let _ = sched_setaffinity(Pid::from_raw(0), &set);
 }

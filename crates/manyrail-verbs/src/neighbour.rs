@@ -4,14 +4,13 @@
 //! which over a dead cable takes a second. So a thread makes the first connection. Once one has
 //! succeeded the kernel has the answer cached, and the data pair is connected at once.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+
 use std::time::Duration;
 
 use manyrail_core::RailError;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use manyrail_os::Thread;
 
 use crate::Error;
 use crate::ffi::{QueuePair, Route};
@@ -31,8 +30,7 @@ pub(crate) struct Search {
 /// The threads of a rail's searches. Each ends within about a second.
 #[derive(Default)]
 pub(crate) struct Searchers {
-    threads: Vec<JoinHandle<()>>,
-    process: u32,
+    threads: Vec<Thread>,
 }
 
 impl Searchers {
@@ -74,35 +72,12 @@ impl Searchers {
             drop(pair);
             drop(report);
         };
-        let thread = spawn(connect).map_err(|cause| Error::call("pthread_create", cause))?;
+        let thread = Thread::spawn("manyrail-arp", connect)
+            .map_err(|cause| Error::call("pthread_create", cause))?;
         self.threads.retain(|thread| !thread.is_finished());
         self.threads.push(thread);
-        self.process = std::process::id();
+
         Ok(())
-    }
-}
-
-/// Starts a thread that takes none of the program's signals.
-fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let thread = thread::Builder::new()
-        .name("manyrail-arp".into())
-        .spawn(work);
-    mask.thread_set_mask()?;
-    thread
-}
-
-impl Drop for Searchers {
-    /// No thread may outlive the rail, since our library may be unloaded next.
-    fn drop(&mut self) {
-        for thread in self.threads.drain(..) {
-            if self.process == std::process::id() {
-                let _ = thread.join();
-            } else {
-                // A forked child has only the handle.
-                std::mem::forget(thread);
-            }
-        }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use nix::sys::eventfd::EventFd;
+use manyrail_os::Bell;
 
 use crate::borrowed::{Loan, without_unwinding};
-use crate::driver::{ClaimId, Driver, ReceiveId, new_bell};
+use crate::driver::{ClaimId, Driver, ReceiveId};
 use crate::request::{Core, Outcome, Requests, Ticket, ended, received};
 use crate::{
     Access, Address, Builder, Envelope, Error, Filter, Memory, Message, OpenError, PeerId, Region,
@@ -22,7 +22,7 @@ use crate::{
 /// have what was sent to them; whatever is still pending then ends with [`Error::Cancelled`].
 pub struct Endpoint {
     core: Core,
-    bell: Arc<EventFd>,
+    bell: Arc<Bell>,
 }
 
 impl Endpoint {
@@ -37,7 +37,7 @@ impl Endpoint {
     }
 
     pub(crate) fn start(builder: Builder) -> Result<Endpoint, OpenError> {
-        let bell = Arc::new(new_bell().map_err(OpenError::System)?);
+        let bell = Arc::new(Bell::new().map_err(OpenError::System)?);
         let driver = Driver::open(builder, Requests::new(Arc::clone(&bell)))?;
         Ok(Endpoint {
             core: Arc::new(driver),

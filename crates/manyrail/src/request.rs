@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::eventfd::EventFd;
+use manyrail_os::Bell;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 use crate::borrowed::without_unwinding;
@@ -31,11 +31,11 @@ pub(crate) struct Requests {
     /// Whether something has ended since an event loop last asked, and whether one is asleep.
     has_news: bool,
     armed: bool,
-    bell: Arc<EventFd>,
+    bell: Arc<Bell>,
 }
 
 impl Requests {
-    pub(crate) fn new(bell: Arc<EventFd>) -> Requests {
+    pub(crate) fn new(bell: Arc<Bell>) -> Requests {
         Requests {
             slots: SlotMap::new(),
             orphaned_sends: 0,
@@ -47,8 +47,7 @@ impl Requests {
 
     /// Returns false if there is news to look at first.
     pub(crate) fn arm(&mut self) -> bool {
-        // It fails only if it was not rung.
-        let _ = self.bell.read();
+        self.bell.hush();
         self.armed = !std::mem::take(&mut self.has_news);
         self.armed
     }
@@ -81,7 +80,7 @@ impl Handler for Requests {
         }
         self.has_news = true;
         if std::mem::take(&mut self.armed) {
-            let _ = self.bell.write(1);
+            self.bell.ring();
         }
     }
 }

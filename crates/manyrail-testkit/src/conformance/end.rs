@@ -1,11 +1,11 @@
 //! One rail under test, with its record, and how it sleeps.
-#![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 use manyrail_core::{Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Span, Time};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::memory::Arena;
 use super::recorder::Recorder;
@@ -67,18 +67,12 @@ impl End {
             now + self.call("arm").arm().min(limit)
         });
         self.alarm = Some(alarm);
-        alarm <= now || fd.is_some_and(is_readable)
+        alarm <= now || self.rail.wait_fd().is_some_and(is_readable)
     }
 }
 
-fn is_readable(fd: RawFd) -> bool {
-    let mut entry = libc::pollfd {
-        fd,
-        events: libc::POLLIN,
-        revents: 0,
-    };
-    // SAFETY: `entry` is one valid `pollfd`.
-    unsafe { libc::poll(&mut entry, 1, 0) > 0 }
+fn is_readable(fd: BorrowedFd<'_>) -> bool {
+    poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
 /// Stands in for a rail that was dropped.

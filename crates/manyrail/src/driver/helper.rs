@@ -5,11 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::JoinHandle;
+
 use std::time::{Duration, Instant};
 
+use manyrail_os::Thread;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::{Handler, Shared};
 use crate::monitor::Publisher;
@@ -18,7 +18,7 @@ use crate::monitor::Publisher;
 const TICK: Duration = Duration::from_millis(2);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
-pub(super) fn spawn<H: Handler>(shared: Arc<Shared<H>>) -> io::Result<JoinHandle<()>> {
+pub(super) fn spawn<H: Handler>(shared: Arc<Shared<H>>) -> io::Result<Thread> {
     let rails: Vec<OwnedFd> = shared
         .lock()
         .engine
@@ -26,13 +26,7 @@ pub(super) fn spawn<H: Handler>(shared: Arc<Shared<H>>) -> io::Result<JoinHandle
         .map(|fd| fd.try_clone_to_owned())
         .collect::<Result<_, _>>()?;
     let publisher = Publisher::new();
-    // The thread inherits the mask, and so never takes a signal that the program waits for.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let thread = std::thread::Builder::new()
-        .name("manyrail".into())
-        .spawn(move || run(&shared, publisher.as_ref(), &rails));
-    mask.thread_set_mask()?;
-    thread
+    Thread::spawn("manyrail", move || run(&shared, publisher.as_ref(), &rails))
 }
 
 fn run<H: Handler>(shared: &Shared<H>, publisher: Option<&Publisher>, rails: &[OwnedFd]) {
@@ -81,7 +75,7 @@ fn sleep<H: Handler>(
         return;
     }
     if fds[0].any() == Some(true) {
-        let _ = shared.bell.read();
+        shared.bell.hush();
     }
     if let Some(publisher) = publisher
         && fds[1].any() == Some(true)

@@ -7,14 +7,14 @@ mod helper;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+
 use std::time::{Duration, Instant};
 
 use manyrail_core::engine::Level;
 pub use manyrail_core::engine::{ClaimId, Completion, Engine, Event, ReceiveId};
 use manyrail_core::{Address, Stats, Time};
 pub use manyrail_core::{Buffer, Span};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use manyrail_os::{Bell, Thread};
 
 use crate::monitor::Summary;
 use crate::{Builder, OpenError, log};
@@ -38,7 +38,7 @@ pub trait Handler: Send + 'static {
 /// An engine, its lock and its helper thread. Dropping it closes it.
 pub struct Driver<H: Handler> {
     shared: Arc<Shared<H>>,
-    helper: Mutex<Option<JoinHandle<()>>>,
+    helper: Mutex<Option<Thread>>,
     summary: Mutex<Option<Summary>>,
     address: Address,
     linger: Duration,
@@ -51,7 +51,7 @@ struct Shared<H> {
     /// Wakes callers that sleep until something completes.
     completed: Condvar,
     /// Wakes the helper.
-    bell: EventFd,
+    bell: Bell,
     /// Set by a caller's poll, and cleared by the helper, which takes over if it stays so.
     attended: AtomicBool,
     closed: AtomicBool,
@@ -68,12 +68,6 @@ struct State<H> {
     /// Whether the helper sleeps on a deadline that a call may bring forward.
     helper_asleep: bool,
     sleepers: usize,
-}
-
-pub(crate) fn new_bell() -> std::io::Result<EventFd> {
-    Ok(EventFd::from_flags(
-        EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
-    )?)
 }
 
 impl<H: Handler> Shared<H> {
@@ -125,14 +119,9 @@ impl<H: Handler> Shared<H> {
     #[inline]
     fn leave(&self, state: &mut State<H>) -> bool {
         if std::mem::take(&mut state.helper_asleep) {
-            self.ring();
+            self.bell.ring();
         }
         self.dispatch(state)
-    }
-
-    fn ring(&self) {
-        // It fails only if the count is full, which wakes the helper as well.
-        let _ = self.bell.write(1);
     }
 }
 
@@ -152,7 +141,7 @@ impl<H: Handler> Driver<H> {
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             completed: Condvar::new(),
-            bell: new_bell().map_err(OpenError::System)?,
+            bell: Bell::new().map_err(OpenError::System)?,
             attended: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             epoch: Instant::now(),
@@ -219,7 +208,7 @@ impl<H: Handler> Driver<H> {
     /// Has the helper drive from now on, until the next poll. For a caller that is about to sleep.
     pub fn hand_over(&self) {
         self.shared.attended.store(false, Ordering::Relaxed);
-        self.shared.ring();
+        self.shared.bell.ring();
     }
 
     /// Gives the helper until `deadline` to deliver what has been sent, and leaves the endpoint open.
@@ -314,22 +303,12 @@ impl<H: Handler> Driver<H> {
         self.with(|engine, _| engine.abort());
         self.shared.closed.store(true, Ordering::Release);
         self.hand_over();
-        // A panic there has been printed already.
-        let _ = helper.join();
+        drop(helper);
     }
 }
 
 impl<H: Handler> Drop for Driver<H> {
     fn drop(&mut self) {
         self.close(|_| true);
-        if std::process::id() != self.process {
-            // Even letting go of the thread's handle would touch a thread that is not there.
-            std::mem::forget(
-                self.helper
-                    .get_mut()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .take(),
-            );
-        }
     }
 }

@@ -11,6 +11,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
+
 use super::sys;
 
 /// After this, the file's name has the endpoint's number, and the bell's descriptor and inode.
@@ -32,12 +36,13 @@ impl Board {
     pub(super) fn new(endpoint: u32) -> io::Result<Board> {
         let (bell, _writer) = io::pipe()?;
         let bell = File::from(OwnedFd::from(bell));
-        sys::set_nonblocking(&bell)?;
+        fcntl(&bell, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let (fd, inode) = (bell.as_raw_fd(), bell.metadata()?.ino());
-        let file = sys::memory_file(&format!("{NAME} {endpoint} {fd} {inode}"))?;
+        let name = format!("{NAME} {endpoint} {fd} {inode}");
+        let file = File::from(memfd_create(&*name, MFdFlags::MFD_CLOEXEC)?);
         file.set_permissions(Permissions::from_mode(0o600))?;
         // A forked child has the file too, but not the lock, so it is not taken for the endpoint.
-        sys::lock(&file)?;
+        fcntl(&file, FcntlArg::F_SETLK(&sys::write_lock()))?;
         Ok(Board {
             file,
             bell,
@@ -61,7 +66,7 @@ impl Board {
     pub(super) fn post(&self, text: &[u8]) -> io::Result<()> {
         let len = text.len() as u64;
         // Writing past `ulimit -f` would raise a signal that kills the process.
-        if len > MAX_TEXT || HEADER + len > sys::file_size_limit() {
+        if len > MAX_TEXT || HEADER + len > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         let edition = self.edition.get() + 2;
@@ -122,7 +127,10 @@ impl Watched {
 
     /// Whether the endpoint still exists.
     pub(super) fn is_open(&self) -> bool {
-        sys::lock_holder(&self.file) == Some(self.pid)
+        let mut lock = sys::write_lock();
+        fcntl(&self.file, FcntlArg::F_GETLK(&mut lock)).is_ok()
+            && lock.l_type != libc::F_UNLCK as libc::c_short
+            && lock.l_pid as u32 == self.pid
     }
 
     /// The text, once a whole new one is there.
