@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use manyrail::rail::Rail;
 use manyrail::{Endpoint, Envelope, Filter, Policy};
 use manyrail_testkit::conformance;
-use manyrail_testkit::fault::{Fault, FaultyRail};
+use manyrail_testkit::fault::FaultyRail;
 
 use rail::UnixRail;
 
@@ -44,8 +44,7 @@ fn main() -> Result<()> {
     let [tcp, unix] = striped.context("no message was striped over both rails")?;
     println!("of one message, TCP carried {tcp} bytes and Unix sockets {unix}");
 
-    let sever = || switch.set(Some(Fault::Sever));
-    transfer(&sender, &receiver, &message, sever)?;
+    transfer(&sender, &receiver, &message, || switch.sever())?;
     let resends: u64 = (sender.stats().rails.iter())
         .map(|rail| rail.traffic.resends)
         .sum();

@@ -1,7 +1,7 @@
 //! A rail over Unix sockets. A lane is one `SOCK_SEQPACKET` connection, and a frame is one packet:
 //! the header's length in a byte, the header, then the payload.
 //!
-//! It copies every payload, so it holds none of the engine's memory and needs no `recall`.
+//! It copies every payload, so it holds none of the engine's memory and needs no `unsafe`.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
@@ -9,9 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use manyrail::rail::{
-    Events, LaneId, MAX_HEADER, Payload, Purpose, Rail, RailError, RailInfo, Span, Time,
-};
+use manyrail::rail::{Events, LaneId, MAX_HEADER, Payload, Rail, RailError, RailInfo, Time};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -125,9 +123,6 @@ impl Rail for UnixRail {
                 .is_ok()
         });
     }
-
-    /// Frames are copied, so there is nothing to give back.
-    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
 
     fn close(&mut self, lane: LaneId) {
         self.lanes.remove(&lane);

@@ -21,10 +21,7 @@ pub use memory::Buffer;
 pub use memory::{Payload, Span};
 pub use operation::{Access, Envelope, Filter, Message, PeerId, Remote, Until};
 pub use rail::{
-    Events, LaneId, MAX_HEADER, MAX_PAYLOAD, MIN_PAYLOAD, Place, Purpose, Rail, RailError,
-    RailInfo, Reach, Read, Registration, RemoteReads,
+    Events, LaneId, MAX_HANDSHAKE, MAX_HEADER, MAX_KEY, MAX_PAYLOAD, MIN_PAYLOAD, Place, Purpose,
+    Rail, RailError, RailInfo, Reach, Read, Registration, RemoteReads, ZeroCopy,
 };
-pub use stats::{LaneStats, LinkState, RailStats, Stats, Traffic};
-
-pub use engine::Role;
-use operation::{ClaimId, Completion, Event, ReceiveId};
+pub use stats::{LaneStats, LinkState, RailStats, Role, Stats, Traffic};

@@ -102,7 +102,7 @@ impl<'a> Payload<'a> {
     }
 
     /// The same bytes, if the rail may go on reading them after the call in place of copying them.
-    /// A rail that does so must implement [`Rail::recall`](crate::Rail::recall).
+    /// Only a [zero-copy](crate::Rail::zero_copy) rail is lent any.
     #[inline]
     pub fn lent(&self) -> Option<Span> {
         self.lent

@@ -4,23 +4,36 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Role;
-
 /// An endpoint's counters at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// Every open rail, home first.
     pub rails: Vec<RailStats>,
-    /// Every lane that is up.
+    /// Every lane that is up or down, or that closed in the last minute.
     pub lanes: Vec<LaneStats>,
+}
+
+impl Stats {
+    /// The rails worth showing, each with its lanes: the planned ones, and others once they are used.
+    #[doc(hidden)]
+    pub fn by_rail(&self) -> impl Iterator<Item = (&RailStats, impl Iterator<Item = &LaneStats>)> {
+        let shown =
+            |rail: &&RailStats| rail.role == Role::Primary || rail.traffic != Traffic::default();
+        self.rails.iter().filter(shown).map(|rail| {
+            (
+                rail,
+                self.lanes.iter().filter(|lane| lane.rail == rail.name),
+            )
+        })
+    }
 }
 
 /// One rail, summed over its lanes, past and present.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RailStats {
-    /// The port's name.
+    /// The port's name, which no other rail of the endpoint has.
     pub name: String,
     /// The transport's name.
     pub kind: String,
@@ -42,7 +55,7 @@ pub struct RailStats {
     pub traffic: Traffic,
 }
 
-/// One lane: from one of our rails to one of a peer's.
+/// One lane: from one of our rails to one of a peer's. Its counts go on when it is opened again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LaneStats {
@@ -58,10 +71,24 @@ pub struct LaneStats {
     pub rate: Option<f64>,
     /// Bytes in flight.
     pub backlog: u64,
-    /// Earlier lanes between this rail and this peer that were lost.
+    /// How often it was lost.
     pub failures: u64,
     /// What it has carried.
     pub traffic: Traffic,
+}
+
+/// What a rail is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// It carries traffic.
+    #[default]
+    Primary,
+    /// It serves peers that no primary rail reaches.
+    Standby,
+    /// It serves peers on this host.
+    Local,
 }
 
 /// The state of a lane or a rail.
@@ -75,11 +102,13 @@ pub enum LinkState {
     Resting,
     /// Its acknowledgements are overdue.
     Late,
-    /// A rail that lost its last lane, and has opened none since.
+    /// It was lost, or does not open. Of a rail: some lane is down, and none works.
     Down,
     /// A rail that no peer needs.
     #[default]
     Idle,
+    /// A lane that ended in the ordinary way, as when its peer closed.
+    Closed,
 }
 
 impl std::fmt::Display for LinkState {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use manyrail::OpenError;
-use manyrail::driver::Driver;
 
 use crate::address_vector::AddressVector;
 use crate::completion_queue::CompletionQueue;
@@ -63,7 +62,9 @@ impl Endpoint {
         if !settings.source.ip().is_unspecified() {
             builder = builder.contact_points([settings.source.ip()]);
         }
-        let port = Driver::open(builder, Ledger::default()).map_err(|error| refuse(&error))?;
+        let port = builder
+            .drive(Ledger::default())
+            .map_err(|error| refuse(&error))?;
         let host = port.address().host();
         port.with(|_, ledger| {
             ledger.caps = settings.caps;

@@ -22,12 +22,10 @@
 
 mod gauge;
 mod lane_set;
-mod policy;
 mod scheduler;
 mod time;
 
 pub use gauge::{Gauge, PROMPT_BYTES};
 pub use lane_set::LaneSet;
-pub use policy::{Policy, SizePolicies};
 pub use scheduler::{Chunk, Scheduler};
 pub use time::Time;

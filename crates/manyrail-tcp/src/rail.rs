@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use manyrail_core::{
-    Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Reach, Span, Time,
+    Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Reach, Span, Time, ZeroCopy,
 };
 use socket2::Socket;
 
@@ -323,6 +323,12 @@ impl Rail for TcpRail {
         if let Some(text) = self.warning.take() {
             events.warn(&text);
         }
+    }
+
+    #[allow(unsafe_code)]
+    fn zero_copy(&self) -> Option<ZeroCopy<Self>> {
+        // SAFETY: spans are held only by a connection and its jobs, which let go in `recall` and on drop.
+        Some(unsafe { ZeroCopy::promise() })
     }
 
     fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {

@@ -10,7 +10,7 @@ fn conforms_on(address: (IpAddr, u8), worker: Option<Vec<usize>>) {
     config.worker = worker;
     let open = || TcpRail::open(config.clone()).unwrap();
     let report = conformance::check(|| (open(), open())).unwrap();
-    for name in ["placing", "waking"] {
+    for name in ["placing", "waking", "zero copy"] {
         assert!(report.passed.contains(&name), "{report:?}");
     }
 }

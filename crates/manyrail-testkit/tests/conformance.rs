@@ -132,3 +132,9 @@ fn a_rail_whose_reads_overtake_fails() {
     let outcome = check(Quirk::ReadsNewestFirst, None);
     assert_breaks(outcome, Rule::NoEarlyCompletion, "completes early");
 }
+
+#[test]
+fn a_rail_whose_reads_the_engine_would_not_use_fails() {
+    let outcome = check(Quirk::ReadsWithoutPromise, None);
+    assert_breaks(outcome, Rule::Reads, "no `zero_copy`");
+}

@@ -29,12 +29,14 @@ pub enum Error {
     Setting(String),
     /// The kernel would lock no more memory.
     #[error("cannot lock enough memory within {} KiB; raise `ulimit -l`", .limit / 1024)]
+    #[non_exhaustive]
     LockedMemory {
         /// `RLIMIT_MEMLOCK`, in bytes.
         limit: u64,
     },
     /// A call failed.
     #[error("{call} failed: {cause}")]
+    #[non_exhaustive]
     Call {
         /// The function's name.
         call: &'static str,

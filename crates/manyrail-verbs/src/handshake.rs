@@ -271,7 +271,7 @@ pub(crate) mod tests {
     fn the_largest_offer_fits_and_comes_back() {
         let largest = end(roce(&["v2 fd00::1/64"; MAX_GIDS]));
         let bytes = encode(&largest);
-        assert!(bytes.len() <= 512);
+        assert!(bytes.len() <= manyrail_core::MAX_HANDSHAKE);
         assert_eq!(End::decode(&bytes), Ok(largest));
     }
 

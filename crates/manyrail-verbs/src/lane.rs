@@ -15,7 +15,7 @@ use crate::ffi::{Chain, QueuePair, Remote, Route};
 use crate::handshake::{End, MAX_NUMBER};
 use crate::neighbour::{Search, Searchers};
 use crate::outbox::Outbox;
-use crate::port::{Port, Role};
+use crate::port::{Port, Side};
 use crate::queues::{Queues, Supply};
 use crate::registry::{self, Registry};
 
@@ -77,7 +77,7 @@ impl Lane {
     pub(crate) fn join(
         &mut self,
         far: &End,
-        role: Role,
+        role: Side,
         searchers: &mut Searchers,
     ) -> Result<(), RailError> {
         if self.path.is_some() {

@@ -29,7 +29,7 @@ pub(crate) struct Port {
 
 /// Which end of a lane we are.
 #[derive(Clone, Copy)]
-pub(crate) enum Role {
+pub(crate) enum Side {
     Offering,
     Answering,
 }
@@ -79,10 +79,10 @@ impl Port {
     }
 
     /// The route from `near`, which is on this port, to `far`.
-    pub(crate) fn route(&self, near: &End, far: &End, role: Role) -> Result<Route, RailError> {
+    pub(crate) fn route(&self, near: &End, far: &End, role: Side) -> Result<Route, RailError> {
         let (ours, theirs) = match role {
-            Role::Offering => self.address.pair(&far.port)?,
-            Role::Answering => far.port.pair(&self.address).map(|(a, b)| (b, a))?,
+            Side::Offering => self.address.pair(&far.port)?,
+            Side::Answering => far.port.pair(&self.address).map(|(a, b)| (b, a))?,
         };
         let global = |hop_limit| GlobalRoute {
             gid_index: self.gid_indices[ours],
@@ -216,7 +216,7 @@ mod tests {
         }
     }
 
-    fn route(from: &Port, to: &PortAddress, role: Role) -> Route {
+    fn route(from: &Port, to: &PortAddress, role: Side) -> Route {
         let (near, far) = (end(from.address.clone()), end(to.clone()));
         from.route(&near, &far, role).unwrap()
     }
@@ -248,7 +248,7 @@ mod tests {
             mtu: 4,
             ..infiniband(9, "fe80::9")
         };
-        let route = route(&ours, &theirs, Role::Offering);
+        let route = route(&ours, &theirs, Side::Offering);
         assert_eq!((route.far_lid, route.global, route.mtu), (9, None, 4));
         assert_eq!(
             (route.port, route.pkey_index, route.service_level),
@@ -268,7 +268,7 @@ mod tests {
             needs_global_route: true,
         };
         for (from, to) in [(&plain, &needy), (&needy, &plain)] {
-            let global = route(from, &to.address, Role::Offering).global.unwrap();
+            let global = route(from, &to.address, Side::Offering).global.unwrap();
             assert_eq!(global.far_gid, to.address.gids[0].value);
         }
     }
@@ -283,8 +283,8 @@ mod tests {
             roce(&["v2 ::ffff:10.0.1.2/120", "v2 ::ffff:10.0.0.2/120"]),
             &[1, 8],
         );
-        let there = route(&a, &b.address, Role::Offering);
-        let back = route(&b, &a.address, Role::Answering).global.unwrap();
+        let there = route(&a, &b.address, Side::Offering);
+        let back = route(&b, &a.address, Side::Answering).global.unwrap();
         let global = there.global.unwrap();
         assert_eq!(
             (global.gid_index, global.far_gid),

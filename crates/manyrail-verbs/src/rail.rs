@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use manyrail_core::{
     Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Reach, Read, Registration,
-    RemoteReads, Span, Time,
+    RemoteReads, Span, Time, ZeroCopy,
 };
 
 use crate::ffi::{Device, DeviceEvent};
@@ -14,7 +14,7 @@ use crate::handshake::{self, End, PortAddress};
 use crate::lane::Lane;
 use crate::lanes::Lanes;
 use crate::neighbour::Searchers;
-use crate::port::{Port, Role};
+use crate::port::{Port, Side};
 use crate::queues::{Queues, Supply};
 use crate::registry::Registry;
 use crate::{Error, VerbsConfig, frames};
@@ -79,7 +79,7 @@ impl VerbsRail {
         Ok(end)
     }
 
-    fn join(&mut self, id: LaneId, far: &[u8], role: Role) -> Result<(), RailError> {
+    fn join(&mut self, id: LaneId, far: &[u8], role: Side) -> Result<(), RailError> {
         let join = |lane: &mut Lane, _: &mut Supply| {
             lane.join(&End::decode(far)?, role, &mut self.searchers)
         };
@@ -162,12 +162,12 @@ impl Rail for VerbsRail {
 
     fn accept(&mut self, lane: LaneId, offer: &[u8]) -> Result<Vec<u8>, RailError> {
         let answer = self.make_lane(lane)?;
-        self.join(lane, offer, Role::Answering)?;
+        self.join(lane, offer, Side::Answering)?;
         Ok(answer)
     }
 
     fn confirm(&mut self, lane: LaneId, answer: &[u8]) -> Result<(), RailError> {
-        self.join(lane, answer, Role::Offering)
+        self.join(lane, answer, Side::Offering)
     }
 
     fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>) {
@@ -201,8 +201,12 @@ impl Rail for VerbsRail {
         }
     }
 
-    /// Frames are copied, so there is nothing to give back.
-    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
+    #[allow(unsafe_code)]
+    fn zero_copy(&self) -> Option<ZeroCopy<Self>> {
+        // SAFETY: frames are copied, and the adapter reaches other memory only through a region and a
+        // queue pair, which `deregister`, `close` and a drop destroy.
+        Some(unsafe { ZeroCopy::promise() })
+    }
 
     fn close(&mut self, lane: LaneId) {
         self.lanes.close(lane);

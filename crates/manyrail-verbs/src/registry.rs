@@ -64,10 +64,11 @@ impl Registry {
             len: span.len() as u64,
             remote_key: region.remote_key(),
         };
-        Ok(Registration {
-            handle: self.transfers.insert((span, region)).data().as_ffi(),
-            key: postcard::to_allocvec(&key).unwrap_or_default(),
-        })
+        let handle = self.transfers.insert((span, region)).data().as_ffi();
+        Ok(Registration::new(
+            handle,
+            postcard::to_allocvec(&key).unwrap_or_default(),
+        ))
     }
 
     fn pinned(&self, span: Span, access: Access) -> Option<&Arc<Region>> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use manyrail_os::Bell;
 
 use crate::borrowed::{Loan, without_unwinding};
-use crate::driver::{ClaimId, Driver, ReceiveId};
-use crate::request::{Core, Outcome, Requests, Ticket, ended, received};
+use crate::driver::{ClaimId, ReceiveId};
+use crate::tickets::{Core, Outcome, Ticket, Tickets, ended, received};
 use crate::{
     Access, Address, Builder, Envelope, Error, Filter, Memory, Message, OpenError, PeerId, Region,
     Registered, Remote, Request, Stats,
@@ -25,6 +25,15 @@ pub struct Endpoint {
     bell: Arc<Bell>,
 }
 
+impl Builder {
+    /// Opens the endpoint. A planned rail that cannot be opened is reported, and the others go on.
+    pub fn open(self) -> Result<Endpoint, OpenError> {
+        let bell = Arc::new(Bell::new().map_err(OpenError::System)?);
+        let core = Arc::new(self.drive(Tickets::new(Arc::clone(&bell)))?);
+        Ok(Endpoint { core, bell })
+    }
+}
+
 impl Endpoint {
     /// Opens the rails that the environment and this machine call for.
     pub fn open() -> Result<Endpoint, OpenError> {
@@ -34,15 +43,6 @@ impl Endpoint {
     /// The way to a server, a policy of the program's, or rails of its own.
     pub fn builder() -> Builder {
         Builder::default()
-    }
-
-    pub(crate) fn start(builder: Builder) -> Result<Endpoint, OpenError> {
-        let bell = Arc::new(Bell::new().map_err(OpenError::System)?);
-        let driver = Driver::open(builder, Requests::new(Arc::clone(&bell)))?;
-        Ok(Endpoint {
-            core: Arc::new(driver),
-            bell,
-        })
     }
 
     /// What peers need to reach this endpoint.
@@ -154,7 +154,7 @@ impl Endpoint {
     /// Returns true if it is safe to sleep on [`wait_fd`](Endpoint::wait_fd). False means that a
     /// request has ended since the last call: look at your requests, then call again.
     pub fn try_wait(&self) -> bool {
-        let armed = self.core.with(|_, requests| requests.arm());
+        let armed = self.core.with(|_, tickets| tickets.arm());
         if armed {
             self.core.hand_over();
         }
@@ -201,7 +201,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        self.core.close(|requests| requests.orphaned_sends == 0);
+        self.core.close(|tickets| tickets.orphaned_sends == 0);
     }
 }
 

@@ -32,7 +32,9 @@ mod memory;
 #[doc(hidden)]
 pub mod monitor;
 mod open;
+mod region;
 mod request;
+mod tickets;
 
 pub use endpoint::{Claim, Endpoint};
 pub use lookup::lookup;
@@ -40,15 +42,19 @@ pub use manyrail_core::{
     Access, Address, Envelope, Error, Filter, LaneStats, LinkState, Message, PeerId, PeerLost,
     RailStats, Remote, Role, Stats, Traffic, Until,
 };
-pub use memory::{Memory, Region, Registered};
+pub use memory::{Memory, Registered};
 pub use open::{Builder, OpenError};
+/// The crate of [`Policy`], and of the types in its methods.
+pub use rail_manager;
 pub use rail_manager::Policy;
+pub use region::Region;
 pub use request::Request;
 
 /// What a transport implements, to be given to [`Builder::rail`].
 pub mod rail {
     pub use manyrail_core::{
-        Events, LaneId, MAX_HEADER, MAX_PAYLOAD, MIN_PAYLOAD, Payload, Place, Purpose, Rail,
-        RailError, RailInfo, Reach, Read, Registration, RemoteReads, Span, Time,
+        Events, LaneId, MAX_HANDSHAKE, MAX_HEADER, MAX_KEY, MAX_PAYLOAD, MIN_PAYLOAD, Payload,
+        Place, Purpose, Rail, RailError, RailInfo, Reach, Read, Registration, RemoteReads, Span,
+        Time, ZeroCopy,
     };
 }

@@ -31,6 +31,12 @@ fn resident_mib() -> usize {
     kib.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
 }
 
+/// The first soon gives a peer up.
+fn impatient_pair() -> (Endpoint, Endpoint) {
+    let open = |policy| builder(TWO_RAILS, policy).open().unwrap();
+    (open("[timeouts]\npeer = \"1s\""), open(""))
+}
+
 fn exchange(a: &Endpoint, b: &Endpoint, peer: PeerId) {
     let receive = b.post_recv(Filter::tag(77), vec![0; 1 << 20]);
     a.send(Envelope::to(peer).tag(77), &pattern(7, 1 << 20))
@@ -86,12 +92,7 @@ fn garbage_gets_nothing_and_an_old_version_gets_ours() {
 #[test]
 fn a_caller_with_the_wrong_id_delivers_nothing() {
     let _turn = turn();
-    let (a, b) = (
-        builder(TWO_RAILS, "[timeouts]\npeer = \"1s\"")
-            .open()
-            .unwrap(),
-        builder(TWO_RAILS, "").open().unwrap(),
-    );
+    let (a, b) = impatient_pair();
     let guess = Address::new([1; 16], b.address().host(), b.address().port(), []);
     let outcome = a.send(
         Envelope::to(a.peer(&guess)).until(Until::Arrived),
@@ -120,12 +121,7 @@ fn a_thousand_idle_connections_are_closed_and_peers_go_on() {
 #[test]
 fn running_out_of_descriptors_is_a_clear_error() {
     let _turn = turn();
-    let (a, b) = (
-        builder(TWO_RAILS, "[timeouts]\npeer = \"1s\"")
-            .open()
-            .unwrap(),
-        builder(TWO_RAILS, "").open().unwrap(),
-    );
+    let (a, b) = impatient_pair();
     let (c, peer) = (builder(TWO_RAILS, "").open().unwrap(), a.peer(&b.address()));
     let (usual, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(
@@ -160,7 +156,7 @@ fn a_flood_of_1_gib_waits_at_its_sender() {
     let (a, b, peer) = pair();
     let before = resident_mib();
     let flood = vec![0u8; 32 << 10];
-    let sender = manyrail::driver::Driver::open(builder(TWO_RAILS, ""), Ignore).unwrap();
+    let sender = builder(TWO_RAILS, "").drive(Ignore).unwrap();
     sender.with(|engine, _| {
         let to = Envelope::to(engine.peer(&b.address()));
         (0..32 << 10).for_each(|tag| engine.send(to.tag(tag + 100), lend(&flood), 0));

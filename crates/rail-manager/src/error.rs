@@ -12,6 +12,7 @@ use crate::Skipped;
 pub enum Error {
     /// A file could not be read.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Read {
         /// The file.
         path: PathBuf,
@@ -23,6 +24,7 @@ pub enum Error {
     Interfaces(io::Error),
     /// A file, variable or argument says something that has no meaning.
     #[error("{place}: {problem}")]
+    #[non_exhaustive]
     Invalid {
         /// The file and line, or the variable.
         place: String,
@@ -31,6 +33,7 @@ pub enum Error {
     },
     /// The policy names a port that this machine lacks.
     #[error("{place}: {problem}")]
+    #[non_exhaustive]
     NoSuchPort {
         /// The file and line, or the variable.
         place: String,
@@ -39,6 +42,7 @@ pub enum Error {
     },
     /// Every port was ruled out.
     #[error("{}", describe_no_rails(skipped))]
+    #[non_exhaustive]
     NoRails {
         /// Each port, with the rule that removed it.
         skipped: Vec<Skipped>,

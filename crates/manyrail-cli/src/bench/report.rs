@@ -2,7 +2,7 @@
 
 use anstyle::AnsiColor::{Blue, Cyan, Green, Magenta, Yellow};
 use anyhow::{Result, bail};
-use manyrail::{Endpoint, Role, Traffic};
+use manyrail::{Endpoint, Traffic};
 use serde::{Deserialize, Serialize};
 
 use crate::figures::{apportion, bytes, digits};
@@ -37,12 +37,12 @@ pub(super) struct RailBytes {
 
 impl RailBytes {
     pub(super) fn of(endpoint: &Endpoint, counter: fn(&Traffic) -> u64) -> Vec<RailBytes> {
-        let rails = endpoint.stats().rails.into_iter();
-        rails
-            .filter(|rail| rail.role == Role::Primary || rail.traffic != Traffic::default())
-            .map(|rail| RailBytes {
+        let stats = endpoint.stats();
+        stats
+            .by_rail()
+            .map(|(rail, _)| RailBytes {
                 bytes: counter(&rail.traffic),
-                name: rail.name,
+                name: rail.name.clone(),
                 paced_mbit: None,
             })
             .collect()

@@ -1,7 +1,7 @@
 //! Endpoints as rows: a title, then each rail with its lanes beneath it.
 
 use manyrail::monitor::Sighting;
-use manyrail::{LinkState, Role, Stats, Traffic};
+use manyrail::{LinkState, Stats, Traffic};
 
 use crate::figures::{bytes, digits};
 use crate::output::{BAD, BOLD, DOUBTFUL, FAINT};
@@ -10,8 +10,8 @@ use crate::output::{BAD, BOLD, DOUBTFUL, FAINT};
 pub(super) struct Link {
     /// Who it is, fit for a terminal.
     pub(super) label: String,
-    /// The place of its rail among the endpoint's.
-    pub(super) rail: usize,
+    /// The name of its rail.
+    pub(super) rail: String,
     pub(super) is_lane: bool,
     pub(super) traffic: Traffic,
     state: LinkState,
@@ -31,10 +31,7 @@ fn plain(name: &str) -> String {
 /// Every rail that is planned or in use, each followed by its lanes.
 pub(super) fn links(stats: &Stats) -> Vec<Link> {
     let mut links = Vec::new();
-    for (place, rail) in stats.rails.iter().enumerate() {
-        if rail.role != Role::Primary && rail.traffic == Traffic::default() {
-            continue;
-        }
+    for (rail, lanes) in stats.by_rail() {
         let mut label = plain(&rail.name);
         label.extend(
             rail.wire
@@ -45,7 +42,7 @@ pub(super) fn links(stats: &Stats) -> Vec<Link> {
         label.extend(rail.socket.map(|socket| format!(", socket {socket}")));
         links.push(Link {
             label,
-            rail: place,
+            rail: rail.name.clone(),
             is_lane: false,
             traffic: rail.traffic,
             state: rail.state,
@@ -53,10 +50,10 @@ pub(super) fn links(stats: &Stats) -> Vec<Link> {
             backlog: rail.backlog,
             failures: rail.failures,
         });
-        let lanes = stats.lanes.iter().filter(|lane| lane.rail == rail.name);
+
         links.extend(lanes.map(|lane| Link {
             label: format!("  to {} of {}", plain(&lane.peer_rail), plain(&lane.peer)),
-            rail: place,
+            rail: rail.name.clone(),
             is_lane: true,
             traffic: lane.traffic,
             state: lane.state,

@@ -124,11 +124,11 @@ fn table(before: &[Sighting], now: &[Sighting], with_lanes: bool) -> Table {
             };
             let (new, old) = (
                 link.traffic,
-                old.get(&(link.rail, link.label.clone()))
+                old.get(&(link.rail.clone(), link.label.clone()))
                     .copied()
                     .unwrap_or_default(),
             );
-            // A lane that was opened again counts from zero.
+            // A new peer may have the name of an old one, and counts from zero.
             let rate = |new: u64, old| {
                 new.checked_sub(old).unwrap_or(new) as f64 / (snapshot.uptime - earlier.uptime)
             };

@@ -1,22 +1,32 @@
 //! The operations that users call. Each ends in a completion, and none refuses at once unless it
 //! returns a `Result`.
 
-use super::Engine;
-use super::matching::{Content, Landing, Waiting};
-use super::peer::{Owner, Sink};
-use super::wire::Target;
-use crate::operation::{ClaimId, ReceiveId};
-use crate::{
-    Access, Address, Buffer, Envelope, Error, Filter, Message, PeerId, Remote, Span, Until,
-};
+use super::hub::Hub;
+use super::matching::{Landing, Waiting};
+use super::peer::{Owner, Peer, Sink};
+use super::peers::Peers;
+use super::wire::{Label, Target};
+use super::{ClaimId, Engine, ReceiveId};
+use crate::{Access, Address, Buffer, Envelope, Error, Filter, Message, PeerId, Remote, Span};
 
 const UNKNOWN_PEER: Error = Error::InvalidArgument("the peer is not one of this endpoint's");
 
 impl Envelope {
     #[inline]
-    fn target(&self) -> Target {
-        self.tag.map_or(Target::Untagged, Target::Tagged)
+    fn label(&self) -> Label {
+        Label {
+            target: self.tag.map_or(Target::Untagged, Target::Tagged),
+            data: self.data,
+        }
     }
+}
+
+/// The peer, if it can take one more operation.
+#[inline]
+fn admitting<'a>(peers: &'a mut Peers, hub: &mut Hub, id: PeerId) -> Result<&'a mut Peer, Error> {
+    let peer = peers.activate(id, hub).ok_or(UNKNOWN_PEER)?;
+    peer.admit()?;
+    Ok(peer)
 }
 
 impl Engine {
@@ -33,76 +43,51 @@ impl Engine {
     /// Sends a message.
     #[inline]
     pub fn send(&mut self, envelope: Envelope, buffer: Buffer, token: u64) {
-        self.submit(
-            envelope.to,
-            envelope.target(),
-            envelope.data,
-            envelope.until,
-            buffer,
-            token,
-        );
+        self.begin(envelope.to, buffer, token, |peer, hub, buffer| {
+            peer.send(
+                hub,
+                envelope.label(),
+                envelope.until,
+                buffer,
+                Owner::User(token),
+            );
+        });
     }
 
     /// Sends a copy of `bytes`, with no completion.
     #[inline]
     pub fn inject(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<(), Error> {
-        let peer = self
-            .peers
-            .activate(envelope.to, &mut self.hub)
-            .ok_or(UNKNOWN_PEER)?;
-        peer.admit()?;
-        peer.inject(&mut self.hub, envelope.target(), envelope.data, bytes);
+        let peer = admitting(&mut self.peers, &mut self.hub, envelope.to)?;
+        peer.inject(&mut self.hub, envelope.label(), bytes);
         self.end_call();
         Ok(())
     }
 
     /// Writes to a peer's region. It completes on the peer's word.
     pub fn write(&mut self, to: Remote, data: Option<u64>, buffer: Buffer, token: u64) {
-        let target = Target::Region {
-            key: to.key,
-            offset: to.offset,
-        };
-        self.submit(to.peer, target, data, Until::Reusable, buffer, token);
-    }
-
-    #[inline]
-    fn submit(
-        &mut self,
-        to: PeerId,
-        target: Target,
-        data: Option<u64>,
-        until: Until,
-        buffer: Buffer,
-        token: u64,
-    ) {
-        match self
-            .peers
-            .activate(to, &mut self.hub)
-            .ok_or(UNKNOWN_PEER)
-            .and_then(|peer| peer.admit().map(|()| peer))
-        {
-            Ok(peer) => peer.send(
-                &mut self.hub,
-                target,
-                data,
-                until,
-                buffer,
-                Owner::User(token),
-            ),
-            Err(error) => self.hub.ended(token, buffer, Some(error)),
-        }
-        self.end_call();
+        self.begin(to.peer, buffer, token, |peer, hub, buffer| {
+            peer.write(hub, to, data, buffer, token)
+        });
     }
 
     /// Fills `buffer` from a peer's region.
     pub fn read(&mut self, from: Remote, buffer: Buffer, token: u64) {
-        match self
-            .peers
-            .activate(from.peer, &mut self.hub)
-            .ok_or(UNKNOWN_PEER)
-            .and_then(|peer| peer.admit().map(|()| peer))
-        {
-            Ok(peer) => peer.read(&mut self.hub, from, buffer, token),
+        self.begin(from.peer, buffer, token, |peer, hub, buffer| {
+            peer.read(hub, from, buffer, token)
+        });
+    }
+
+    /// Starts an operation with a peer, or ends it at once with the reason why not.
+    #[inline]
+    fn begin(
+        &mut self,
+        with: PeerId,
+        buffer: Buffer,
+        token: u64,
+        start: impl FnOnce(&mut Peer, &mut Hub, Buffer),
+    ) {
+        match admitting(&mut self.peers, &mut self.hub, with) {
+            Ok(peer) => start(peer, &mut self.hub, buffer),
             Err(error) => self.hub.ended(token, buffer, Some(error)),
         }
         self.end_call();
@@ -137,7 +122,7 @@ impl Engine {
                     .land(id, arrival.message.len, &mut self.hub.completions)
             && let Some(waiting) = self.hub.unexpected.take(claim)
         {
-            self.deliver(waiting, Sink::Receive(landing));
+            self.take_up(waiting, Sink::Receive(landing));
         }
         self.watch_source(filter, id);
         self.end_call();
@@ -183,7 +168,7 @@ impl Engine {
     #[inline]
     pub fn receive_claimed(&mut self, id: ClaimId, buffer: Buffer, token: u64) {
         match self.hub.unexpected.take(id) {
-            Some(waiting) => self.deliver(waiting, Sink::Receive(Landing::new(buffer, token))),
+            Some(waiting) => self.take_up(waiting, Sink::Receive(Landing::new(buffer, token))),
             None => self.hub.ended(
                 token,
                 buffer,
@@ -196,31 +181,15 @@ impl Engine {
     /// Drops a claimed message. Its send completes as if it had been received.
     pub fn discard(&mut self, id: ClaimId) {
         if let Some(waiting) = self.hub.unexpected.take(id) {
-            self.deliver(waiting, Sink::Discard(Buffer::default()));
+            self.take_up(waiting, Sink::Discard(Buffer::default()));
             self.end_call();
         }
     }
 
     #[inline]
-    fn deliver(&mut self, waiting: Waiting, sink: Sink) {
-        let message = waiting.arrival.message;
-        let Some(peer) = self.peers.get(message.source) else {
-            return;
-        };
-        peer.unexpected_taken();
-        match waiting.content {
-            Content::Eager(bytes) => {
-                peer.deliver(&mut self.hub, message, Content::Eager(&bytes), sink);
-                self.hub.pool.give(bytes);
-            }
-            Content::Announced { transfer, terms } => {
-                peer.deliver(
-                    &mut self.hub,
-                    message,
-                    Content::Announced { transfer, terms },
-                    sink,
-                );
-            }
+    fn take_up(&mut self, waiting: Waiting, sink: Sink) {
+        if let Some(peer) = self.peers.get(waiting.arrival.message.source) {
+            peer.deliver_waiting(&mut self.hub, waiting, sink);
         }
     }
 
@@ -257,7 +226,7 @@ impl Engine {
                 earlier.for_each(|reads| reads.unpin(memory));
                 return Err(Error::Registration(format!(
                     "{}: {cause}",
-                    self.hub.ports[index].info.name
+                    self.hub.facts[index].info.name
                 )));
             }
         }

@@ -1,7 +1,9 @@
 //! Takes a rail's events to the peers that they concern.
 
-use super::hub::{Hub, Level, Party};
+use super::Level;
+use super::hub::Hub;
 use super::peers::Peers;
+use super::routes::Party;
 use super::strangers;
 use super::wire::{Greeting, MAX_GREETING};
 use crate::{Events, LaneId, Place, RailError};
@@ -128,7 +130,7 @@ impl Events for Intake<'_> {
     }
 
     fn warn(&mut self, text: &str) {
-        let text = format!("{}: {text}", self.hub.ports[self.rail].info.name);
+        let text = format!("{}: {text}", self.hub.facts[self.rail].info.name);
         self.hub.tell(Level::Warn, text);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::pool::Pool;
-use crate::{Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Span, Time};
+use crate::{Events, LaneId, Payload, Rail, RailError, RailInfo, Time};
 
 #[derive(Default)]
 pub(super) struct Mirror {
@@ -36,9 +36,6 @@ impl Rail for Mirror {
             self.pool.give(payload);
         }
     }
-
-    /// Frames are copied, so there is nothing to give back.
-    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
 
     fn close(&mut self, _: LaneId) {
         self.frames.clear();

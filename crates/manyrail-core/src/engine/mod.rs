@@ -6,16 +6,22 @@
 //! stirred peer sends what it can, and calls to rails that had to be put off are made.
 
 mod calls;
+mod closing;
+mod completion;
 mod config;
 mod hub;
 mod intake;
 mod matching;
 mod mirror;
+mod mount;
+mod notice;
 mod peer;
 mod peers;
+mod placement;
 mod pool;
 mod ranges;
 mod regions;
+mod routes;
 mod strangers;
 mod wire;
 
@@ -23,20 +29,22 @@ use std::cmp::Reverse;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-pub use config::{Config, Mount, Role};
-use hub::{Chore, FIRST_RAIL, Hub, Port};
-pub use hub::{Level, Notice};
+pub use completion::{ClaimId, Completion, Event, ReceiveId};
+pub use config::Config;
+use hub::{Chore, FIRST_RAIL, Hub};
 use intake::Intake;
-pub use manyrail_stripe::{Policy, SizePolicies};
+use mount::Guarded;
+pub use mount::{Facts, Mount};
+pub use notice::{Level, Notice};
 use peers::Peers;
-pub use wire::{BadGreeting, PREAMBLE, VERSION, identity, who};
+pub use placement::{Placement, Placements};
+pub use wire::{BadGreeting, MAX_RAILS, PREAMBLE, VERSION, identity, who};
 
-pub use crate::operation::{ClaimId, Completion, Event, ReceiveId};
-use crate::{Address, Error, LinkState, MAX_PAYLOAD, MIN_PAYLOAD, Rail, RailStats, Stats, Time};
+use crate::{Address, RailStats, Stats, Time};
 
 /// Seeded alike in every run, so that a simulation replays.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
-type Rails = [Box<dyn Rail>];
+type Rails = [Guarded];
 
 /// How often a rail with no descriptor is polled.
 const BLIND_POLL: Duration = Duration::from_millis(1);
@@ -44,7 +52,7 @@ const BLIND_POLL: Duration = Duration::from_millis(1);
 /// One endpoint.
 pub struct Engine {
     // First, so that rails let go of memory before its owners are dropped.
-    rails: Vec<Box<dyn Rail>>,
+    rails: Vec<Guarded>,
     peers: Peers,
     hub: Hub,
     /// Whether the last round of polls left rails out.
@@ -54,49 +62,44 @@ pub struct Engine {
 impl Engine {
     /// An engine with no rails yet. `contact` listens at `address`, and its adverts are socket
     /// addresses as text.
-    pub fn new(address: Address, config: Config, contact: Box<dyn Rail>) -> Engine {
+    pub fn new(address: Address, config: Config, contact: Mount) -> Engine {
         let mut engine = Engine {
             rails: Vec::new(),
             peers: Peers::default(),
             hub: Hub::new(address, config),
             cut_short: false,
         };
-        engine.mount(contact, Mount::default());
-        engine.mount(Box::new(mirror::Mirror::default()), Mount::default());
+        engine.mount(contact);
+        engine.mount(Mount::new(mirror::Mirror::default()));
         engine
     }
 
-    /// Adds a rail, before any traffic. The first is the home rail.
-    pub fn add_rail(&mut self, rail: Box<dyn Rail>, mount: Mount) -> Result<(), Error> {
-        let info = rail.info();
-        if self.rails.len() - FIRST_RAIL >= wire::MAX_RAILS {
-            return Err(Error::InvalidArgument("an endpoint has at most 64 rails"));
+    /// Adds a rail, before any traffic. The first is the home rail. An error names the limit broken.
+    pub fn add_rail(&mut self, mut mount: Mount) -> Result<(), &'static str> {
+        let (others, info) = (&self.hub.facts[FIRST_RAIL..], &mut mount.facts.info);
+        if others.len() >= MAX_RAILS {
+            return Err("an endpoint has at most 64 rails");
         }
-        if !(MIN_PAYLOAD..=MAX_PAYLOAD).contains(&info.max_payload) {
-            return Err(Error::InvalidArgument(
-                "a rail's max_payload must be from 1 KiB to 1 MiB",
-            ));
+        info.flaw().map_or(Ok(()), Err)?;
+        // Counters and warnings know a rail by its name.
+        while others.iter().any(|other| other.info.name == info.name) {
+            info.name += &format!("#{}", others.len());
         }
-        if info.advert.len() > 512 || info.name.len() + info.kind.len() > 256 {
-            return Err(Error::InvalidArgument(
-                "a rail's advert has at most 512 bytes, its name and kind 256",
-            ));
+        if mount.rail.has_reads_in_vain() {
+            let text = format!(
+                "{}: its remote reads are not used, since it gives no `zero_copy`",
+                info.name
+            );
+            self.hub.tell(Level::Warn, text);
         }
         self.hub.config.eager_limit = self.hub.config.eager_limit.min(info.max_payload);
-        self.mount(rail, mount);
+        self.mount(mount);
         Ok(())
     }
 
-    fn mount(&mut self, mut rail: Box<dyn Rail>, mount: Mount) {
-        self.hub.ports.push(Port {
-            info: rail.info(),
-            mount,
-            max_read: rail.remote_reads().map(|reads| reads.max_read()),
-            past_traffic: Default::default(),
-            failures: 0,
-            lost_last_lane: false,
-        });
-        self.rails.push(rail);
+    fn mount(&mut self, mount: Mount) {
+        self.hub.facts.push(mount.facts);
+        self.rails.push(mount.rail);
     }
 
     /// Our own address.
@@ -114,15 +117,25 @@ impl Engine {
     pub fn progress(&mut self) -> bool {
         self.hub.round += 1;
         self.flush();
+        let busy = self.poll_rails();
+        // After the poll, so that a stall of our own is not taken for a peer's.
+        self.fire_timers();
+        self.settle();
+        self.flush();
+        busy
+    }
+
+    #[inline]
+    fn poll_rails(&mut self) -> bool {
+        // A completion is not kept waiting for the other rails: they get their turn next time.
+        let may_cut_short =
+            !std::mem::take(&mut self.cut_short) && self.hub.next_timer() > self.hub.now;
         let mut intake = Intake {
             hub: &mut self.hub,
             peers: &mut self.peers,
             rail: 0,
             busy: false,
         };
-        // A completion is not kept waiting for the other rails: they get their turn next time.
-        let may_cut_short =
-            !std::mem::take(&mut self.cut_short) && intake.hub.next_timer() > intake.hub.now;
         for rail in &mut self.rails {
             if may_cut_short && !intake.hub.completions.is_empty() {
                 self.cut_short = true;
@@ -131,13 +144,13 @@ impl Engine {
             rail.poll(intake.hub.now, &mut intake);
             intake.rail += 1;
         }
-        let busy = intake.busy;
-        // After the poll, so that a stall of our own is not taken for a peer's.
-        while let Some(&Reverse((due, id))) = self
-            .hub
-            .timers
-            .peek()
-            .filter(|timer| timer.0.0 <= self.hub.now)
+        intake.busy
+    }
+
+    #[inline]
+    fn fire_timers(&mut self) {
+        while let Some(&Reverse((due, id))) = self.hub.timers.peek()
+            && due <= self.hub.now
         {
             self.hub.timers.pop();
             if let Some(peer) = self.peers.get(id) {
@@ -145,9 +158,6 @@ impl Engine {
             }
         }
         self.hub.expire_strangers();
-        self.settle();
-        self.flush();
-        busy
     }
 
     /// The oldest completion that has not been handed out.
@@ -187,76 +197,23 @@ impl Engine {
         self.hub.next_timer()
     }
 
-    /// Begins to close: each peer is told, once what we owe it has arrived.
-    pub fn begin_close(&mut self) {
-        self.hub.closing = true;
-        self.peers
-            .for_each_active(|peer| peer.tend_now(&mut self.hub));
-        self.settle();
-        self.flush();
-    }
-
-    /// Whether a message whose send has completed is not yet known to have arrived.
-    pub fn has_undelivered_messages(&self) -> bool {
-        self.peers
-            .active()
-            .any(|peer| peer.has_undelivered_messages())
-    }
-
-    /// Whether closing has nothing more to wait for.
-    pub fn has_taken_leave(&self) -> bool {
-        self.peers
-            .active()
-            .all(|peer| peer.has_taken_leave(&self.hub))
-    }
-
-    /// Closes every rail, and completes every operation that is left as cancelled.
-    pub fn abort(&mut self) {
-        self.hub.closing = true;
-        self.peers
-            .for_each_active(|peer| peer.abandon(&mut self.hub));
-        self.hub
-            .posted
-            .end_all(|_| true, &Error::Cancelled, &mut self.hub.completions);
-        self.settle();
-        // The ports are let go now, though the engine may be kept for its completions.
-        self.rails.fill_with(|| Box::new(mirror::Mirror::default()));
-    }
-
     /// The counters of every rail and lane.
     pub fn stats(&self) -> Stats {
-        let describe = |port: &Port| RailStats {
-            name: port.info.name.clone(),
-            kind: port.info.kind.clone(),
-            role: port.mount.role,
-            wire: port.mount.wire.clone(),
-            socket: port.mount.socket,
-            state: if port.lost_last_lane {
-                LinkState::Down
-            } else {
-                LinkState::Idle
-            },
-            rate: None,
-            backlog: 0,
-            failures: port.failures,
-            traffic: port.past_traffic,
+        let describe = |rail: &Facts| RailStats {
+            name: rail.info.name.clone(),
+            kind: rail.info.kind.clone(),
+            role: rail.role,
+            wire: rail.wire.clone(),
+            socket: rail.socket,
+            ..RailStats::default()
         };
         let mut stats = Stats {
-            rails: self.hub.ports[FIRST_RAIL..].iter().map(describe).collect(),
+            rails: self.hub.facts[FIRST_RAIL..].iter().map(describe).collect(),
             lanes: Vec::new(),
         };
-        for (rail, lane) in self
-            .peers
+        self.peers
             .active()
-            .flat_map(|peer| peer.lane_stats(&self.hub))
-        {
-            let rail = &mut stats.rails[rail - FIRST_RAIL];
-            rail.state = rail.state.min(lane.state);
-            rail.rate = rail.rate.into_iter().chain(lane.rate).reduce(f64::max);
-            rail.backlog += lane.backlog;
-            rail.traffic += lane.traffic;
-            stats.lanes.push(lane);
-        }
+            .for_each(|peer| peer.add_counters(&self.hub, &mut stats));
         stats
     }
 

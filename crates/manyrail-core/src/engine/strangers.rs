@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::hub::{CONTACT, Hub, Party};
+use super::hub::{CONTACT, Hub};
 use super::peers::Peers;
+use super::routes::Party;
 use super::wire::{BadGreeting, Greeting, MAX_RAILS};
 use crate::{Address, LaneId};
 

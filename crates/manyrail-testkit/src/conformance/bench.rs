@@ -4,17 +4,15 @@ use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use manyrail_core::{LaneId, Rail, RailError, Time};
+use manyrail_core::{LaneId, MAX_HANDSHAKE, Rail, RailError, Time};
 
 use super::end::End;
 use super::frames::{self, Frame};
 use super::memory::Arena;
-use super::recorder::Log;
+use super::recorder::{Log, key};
 use super::rule::{Breach, Checked, Rule};
 use super::watchdog::Pulse;
 
-/// The longest advert, offer or answer.
-pub(super) const MAX_HANDSHAKE: usize = 512;
 /// How long to go on polling for something that should not happen.
 const SETTLE: Duration = Duration::from_millis(30);
 const NAP: Duration = Duration::from_micros(50);
@@ -45,10 +43,17 @@ pub(super) struct Bench {
 }
 
 impl Bench {
-    pub(super) fn new(rails: [Box<dyn Rail>; 2], patience: Duration, pulse: &Pulse) -> Bench {
+    pub(super) fn new(
+        (a, b): (impl Rail + 'static, impl Rail + 'static),
+        patience: Duration,
+        pulse: &Pulse,
+    ) -> Bench {
         let arena = Rc::<Arena>::default();
         Bench {
-            ends: rails.map(|rail| End::new(rail, arena.clone(), pulse)),
+            ends: [
+                End::new(a, arena.clone(), pulse),
+                End::new(b, arena.clone(), pulse),
+            ],
             arena,
             polling: Polling::Both,
             patience,
@@ -69,12 +74,12 @@ impl Bench {
     }
 
     pub(super) fn log(&mut self, lane: Lane) -> &mut Log {
-        &mut self.ends[lane.side].events.lanes[lane.id]
+        &mut self.ends[lane.side].events.lanes[key(lane.id)]
     }
 
     /// A name for a lane that the rail has not yet heard of.
     pub(super) fn new_lane(&mut self, side: usize) -> Lane {
-        let id = self.ends[side].events.lanes.insert(Log::default());
+        let id = self.ends[side].events.new_lane();
         Lane { side, id }
     }
 
@@ -125,7 +130,7 @@ impl Bench {
     /// Closes one end of a lane, and returns what had happened there.
     pub(super) fn close(&mut self, lane: Lane) -> Log {
         self.call(lane, "close").close(lane.id);
-        let log = self.ends[lane.side].events.lanes.remove(lane.id);
+        let log = self.ends[lane.side].events.lanes.remove(key(lane.id));
         log.unwrap_or_default()
     }
 

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use manyrail_core::{Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Span, Time};
+use manyrail_core::{Events, LaneId, Payload, Rail, RailError, RailInfo, Time};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::memory::Arena;
@@ -18,6 +18,7 @@ const TICK: Duration = Duration::from_millis(1);
 pub(super) struct End {
     rail: Box<dyn Rail>,
     pub(super) info: RailInfo,
+    pub(super) zero_copy: bool,
     pub(super) events: Recorder,
     /// When the sleep that the rail was armed for ends. Any other call to the rail ends it too.
     alarm: Option<Time>,
@@ -25,11 +26,12 @@ pub(super) struct End {
 }
 
 impl End {
-    pub(super) fn new(rail: Box<dyn Rail>, arena: Rc<Arena>, pulse: &Pulse) -> End {
+    pub(super) fn new(rail: impl Rail + 'static, arena: Rc<Arena>, pulse: &Pulse) -> End {
         pulse.beat("info");
         End {
             info: rail.info(),
-            rail,
+            zero_copy: rail.zero_copy().is_some(),
+            rail: Box::new(rail),
             events: Recorder::new(arena),
             alarm: None,
             pulse: pulse.clone(),
@@ -90,8 +92,6 @@ impl Rail for Gone {
     fn send(&mut self, _: LaneId, _: &[u8], _: Payload<'_>) {}
 
     fn poll(&mut self, _: Time, _: &mut dyn Events) {}
-
-    fn recall(&mut self, _: LaneId, _: Span, _: Purpose) {}
 
     fn close(&mut self, _: LaneId) {}
 }

@@ -41,6 +41,9 @@ pub struct Report {
 /// `make_pair` opens two rails that can reach each other. Each check gets a fresh pair, and drives
 /// it on a thread of its own. The suite moves under 100 MB. Nothing in it depends on speed, except
 /// that it gives up on a rail that shows no sign of life for 30 s.
+///
+/// Every rail is lent memory here, [zero-copy](Rail::zero_copy) or not, so that one can be tried before
+/// it makes that promise. The memory lasts as long as the pair.
 pub fn check<A, B>(make_pair: impl FnMut() -> (A, B)) -> Result<Report, Violation>
 where
     A: Rail + 'static,
@@ -60,9 +63,9 @@ where
 {
     let mut report = Report::default();
     for &(name, check) in CHECKS {
-        let (a, b) = make_pair();
+        let pair = make_pair();
         let run = move |pulse: Pulse| {
-            let mut bench = Bench::new([Box::new(a), Box::new(b)], patience, &pulse);
+            let mut bench = Bench::new(pair, patience, &pulse);
             let verdict = check(&mut bench)?;
             bench.finish().map(|()| verdict)
         };

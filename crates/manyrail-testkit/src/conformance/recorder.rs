@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use manyrail_core::{Events, LaneId, Place, RailError};
-use slotmap::SlotMap;
+use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 use super::frames::Arrival;
 use super::memory::{Arena, Block};
@@ -42,7 +42,7 @@ pub(super) struct Log {
 }
 
 pub(super) struct Recorder {
-    pub(super) lanes: SlotMap<LaneId, Log>,
+    pub(super) lanes: SlotMap<DefaultKey, Log>,
     /// Lanes that the rail announced, and the check has not yet taken.
     pub(super) accepted: VecDeque<LaneId>,
     /// Given in turn, over and over.
@@ -67,10 +67,15 @@ impl Recorder {
         }
     }
 
+    /// Ids are made as the engine makes them, so that those of old and new lanes share some bits.
+    pub(super) fn new_lane(&mut self) -> LaneId {
+        LaneId::from_bits(self.lanes.insert(Log::default()).data().as_ffi())
+    }
+
     /// Applies an event that delivers something to its lane's log, and keeps the first breach.
     fn record(&mut self, lane: LaneId, event: &str, apply: impl FnOnce(&mut Log) -> Checked) {
         self.progress += 1;
-        let outcome = match self.lanes.get_mut(lane) {
+        let outcome = match self.lanes.get_mut(key(lane)) {
             None => Err(unknown(event)),
             Some(log) if log.failure.is_some() => {
                 Err(Rule::Failure.broken(format!("`{event}` came after `failed`")))
@@ -81,13 +86,17 @@ impl Recorder {
     }
 }
 
+pub(super) fn key(lane: LaneId) -> DefaultKey {
+    KeyData::from_ffi(lane.to_bits()).into()
+}
+
 fn unknown(event: &str) -> Breach {
     Rule::UnknownLanes.broken(format!("`{event}` named a lane that is not open"))
 }
 
 impl Events for Recorder {
     fn accepted(&mut self) -> LaneId {
-        let lane = self.lanes.insert(Log::default());
+        let lane = self.new_lane();
         self.accepted.push_back(lane);
         lane
     }
@@ -160,7 +169,7 @@ impl Events for Recorder {
     }
 
     fn failed(&mut self, lane: LaneId, cause: RailError) {
-        match self.lanes.get_mut(lane) {
+        match self.lanes.get_mut(key(lane)) {
             Some(log) => _ = log.failure.get_or_insert(cause),
             None => _ = self.breach.get_or_insert(unknown("failed")),
         }

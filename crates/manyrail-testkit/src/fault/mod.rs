@@ -1,4 +1,4 @@
-//! A rail that wraps a rail, and goes wrong when it is told to.
+//! A rail that wraps a rail, and goes wrong on purpose.
 //!
 //! [`Fault::Sever`] is what networks do, and tests what runs above a rail. The other faults break
 //! the trait's rules, and test the tests.
@@ -6,12 +6,13 @@
 mod tampering;
 
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use manyrail_core::{
     Events, LaneId, Payload, Purpose, Rail, RailError, RailInfo, Reach, Read, Registration,
-    RemoteReads, Span, Time,
+    RemoteReads, Span, Time, ZeroCopy,
 };
 
 use tampering::{Tampered, Tampering};
@@ -41,28 +42,31 @@ pub enum Fault {
     IgnoreClose,
 }
 
-/// Sets the fault of a [`FaultyRail`], from any thread, after the rail has been given away.
+/// Cuts and mends the cable of a [`FaultyRail`], from any thread, after the rail has been given away.
 #[derive(Clone, Debug, Default)]
-pub struct Switch(Arc<Mutex<Option<Fault>>>);
+pub struct Switch(Arc<AtomicBool>);
 
 impl Switch {
-    /// Starts `fault` in place of the last one. `None` mends the rail, but not its severed lanes.
-    pub fn set(&self, fault: Option<Fault>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = fault;
+    /// Starts [`Fault::Sever`].
+    pub fn sever(&self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 
-    fn get(&self) -> Option<Fault> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Lets new lanes work. Those that fell silent stay so.
+    pub fn mend(&self) {
+        self.0.store(false, Ordering::Relaxed);
     }
 }
 
 /// A rail with a [`Fault`].
 ///
-/// The faults that break the rules on memory are for the conformance suite, which keeps all memory
-/// alive. Under an endpoint they would write to memory that was freed.
+/// With a fault that breaks the rules on memory it is not [zero-copy](Rail::zero_copy), so only the
+/// conformance suite lends it any.
 #[derive(Debug)]
 pub struct FaultyRail<R> {
     inner: R,
+    /// Any but `Sever`, which is the switch's.
+    fault: Option<Fault>,
     switch: Switch,
     max_read: usize,
     sent: u64,
@@ -76,16 +80,22 @@ impl<R: Rail> FaultyRail<R> {
         FaultyRail {
             max_read: inner.remote_reads().map_or(0, |reads| reads.max_read()),
             inner,
-            switch: Switch(Arc::new(Mutex::new(fault))),
+            fault: fault.filter(|&fault| fault != Fault::Sever),
+            switch: Switch(Arc::new(AtomicBool::new(fault == Some(Fault::Sever)))),
             sent: 0,
             held: None,
             tampering: Tampering::default(),
         }
     }
 
-    /// What changes the fault later.
+    /// What severs it later.
     pub fn switch(&self) -> Switch {
         self.switch.clone()
+    }
+
+    fn fault(&self) -> Option<Fault> {
+        let is_severed = self.switch.0.load(Ordering::Relaxed);
+        is_severed.then_some(Fault::Sever).or(self.fault)
     }
 
     fn release_held(&mut self) {
@@ -117,7 +127,7 @@ impl<R: Rail> Rail for FaultyRail<R> {
     }
 
     fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>) {
-        let fault = self.switch.get();
+        let fault = self.fault();
         if self.tampering.is_silent(lane, fault) {
             return;
         }
@@ -155,21 +165,30 @@ impl<R: Rail> Rail for FaultyRail<R> {
         }
         let mut tampered = Tampered {
             events,
-            fault: self.switch.get(),
+            fault: self.fault(),
             state: &mut self.tampering,
         };
         self.inner.poll(now, &mut tampered);
     }
 
+    #[allow(unsafe_code)]
+    fn zero_copy(&self) -> Option<ZeroCopy<Self>> {
+        use Fault::{CompleteEarly, IgnoreClose, IgnoreRecall};
+        let is_sound = !matches!(self.fault, Some(CompleteEarly | IgnoreRecall | IgnoreClose));
+        // SAFETY: the inner rail has promised, and with the other faults every call that takes memory
+        // back reaches it.
+        (is_sound && self.inner.zero_copy().is_some()).then(|| unsafe { ZeroCopy::promise() })
+    }
+
     fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {
-        if self.switch.get() != Some(Fault::IgnoreRecall) {
+        if self.fault() != Some(Fault::IgnoreRecall) {
             self.inner.recall(lane, memory, purpose);
         }
     }
 
     fn close(&mut self, lane: LaneId) {
         self.tampering.forget(lane);
-        if self.switch.get() == Some(Fault::IgnoreClose) {
+        if self.fault() == Some(Fault::IgnoreClose) {
             self.tampering.silent.insert(lane);
         } else {
             self.inner.close(lane);
@@ -177,7 +196,7 @@ impl<R: Rail> Rail for FaultyRail<R> {
     }
 
     fn check(&mut self, lane: LaneId, patience: Duration) -> Result<(), RailError> {
-        if self.tampering.is_silent(lane, self.switch.get()) {
+        if self.tampering.is_silent(lane, self.fault()) {
             return Err(RailError::broken("the lane was severed on purpose"));
         }
         self.inner.check(lane, patience)
@@ -225,7 +244,7 @@ impl<R: Rail> RemoteReads for FaultyRail<R> {
     }
 
     fn read(&mut self, lane: LaneId, read: Read<'_>) {
-        let fault = self.switch.get();
+        let fault = self.fault();
         if self.tampering.is_silent(lane, fault) {
             return;
         }

@@ -3,6 +3,7 @@
 //! The network is as unkind as the rules of a rail allow: lent memory is read at the last moment,
 //! and placed payloads are written at the last moment, so that a late access shows.
 
+mod delivery;
 mod hostile;
 mod memory;
 mod network;
@@ -114,19 +115,12 @@ impl Sim {
         let mut engine = Engine::new(
             address,
             config,
-            Box::new(SimRail::new(&self.network, host, None)),
+            Mount::new(SimRail::new(&self.network, host, None)),
         );
         for plug in plugs {
-            let rail = Box::new(SimRail::new(&self.network, host, Some(plug)));
-            engine
-                .add_rail(
-                    rail,
-                    Mount {
-                        role: plug.role,
-                        ..Mount::default()
-                    },
-                )
-                .expect("the plug is a valid rail");
+            let mut mount = Mount::new(SimRail::new(&self.network, host, Some(plug)));
+            mount.facts.role = plug.role;
+            engine.add_rail(mount).expect("the plug is a valid rail");
         }
         self.hosts.push(Host {
             engine: Some(engine),

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use manyrail_core::{
     Events, LaneId, Payload, Place, Purpose, Rail, RailError, RailInfo, Reach, Read, Registration,
-    RemoteReads, Span, Time,
+    RemoteReads, Span, Time, ZeroCopy,
 };
 
+use super::delivery::deliver;
 use super::network::{Bytes, Item, Network, PendingRead, RailId};
-use super::{Plug, Shared, memory};
-
-/// Longer payloads are placed, so that both ways of receiving are used.
-const WHOLE: usize = 2 << 10;
+use super::{Plug, Shared};
 
 pub(super) struct SimRail {
     network: Shared,
@@ -49,82 +47,6 @@ impl SimRail {
             .iter()
             .copied()
             .find(|&end| network.ends[end].lane == Some(lane))
-    }
-
-    /// Delivers what has reached `end`. An error ends it.
-    fn deliver(
-        network: &mut Network,
-        end: usize,
-        events: &mut dyn Events,
-    ) -> Result<(), RailError> {
-        while network.next_item(end) <= network.now {
-            let end = &mut network.ends[end];
-            let Some((_, item)) = end.inbox.pop_front() else {
-                break;
-            };
-            let lane = *end.lane.get_or_insert_with(|| events.accepted());
-            match item {
-                Item::Call => {}
-                Item::End(cause) => return Err(cause),
-                Item::Frame {
-                    header,
-                    payload,
-                    ends_at,
-                    place: None,
-                } => {
-                    let len = payload.get().len();
-                    let place = Some(if len > WHOLE {
-                        events.place(lane, &header, len)
-                    } else {
-                        Place::Gather
-                    });
-                    end.inbox.push_front((
-                        ends_at,
-                        Item::Frame {
-                            header,
-                            payload,
-                            ends_at,
-                            place,
-                        },
-                    ));
-                }
-                Item::Frame {
-                    header,
-                    payload,
-                    place: Some(Place::Gather),
-                    ..
-                } => events.frame(lane, &header, payload.get()),
-                Item::Frame {
-                    payload,
-                    place: Some(place),
-                    ..
-                } => {
-                    if let Place::Into(span) = place {
-                        memory::fill(span, payload.get());
-                    }
-                    events.placed(lane);
-                }
-            }
-        }
-        while network.next_read(end) <= network.now
-            && let Some(read) = network.ends[end].reads.pop_front()
-        {
-            assert!(
-                network.registrations.contains_key(&read.handle),
-                "a read outlived its registration"
-            );
-            let (far, registered) = (&network.ends[end ^ 1], network.registrations.get(&read.key));
-            let source = registered
-                .filter(|entry| far.open && entry.0 == far.rail)
-                .map(|entry| entry.1.skip(read.offset));
-            let source = source
-                .filter(|source| source.len() >= read.into.len())
-                .ok_or(RailError::broken("remote access error"))?;
-            network.chunks.push(source.take(read.into.len()));
-            memory::fill(read.into, memory::bytes(&source.take(read.into.len())));
-            events.read_done(network.ends[end].lane.unwrap_or_default());
-        }
-        Ok(())
     }
 }
 
@@ -246,11 +168,17 @@ impl Rail for SimRail {
             return;
         }
         for end in self.ends(network) {
-            if let Err(cause) = SimRail::deliver(network, end, events) {
+            if let Err(cause) = deliver(network, end, events) {
                 network.close(end);
                 events.failed(network.ends[end].lane.unwrap_or_default(), cause);
             }
         }
+    }
+
+    #[allow(unsafe_code)]
+    fn zero_copy(&self) -> Option<ZeroCopy<Self>> {
+        // SAFETY: `recall`, `deregister`, `close` and `drop` take the memory out of the network.
+        Some(unsafe { ZeroCopy::promise() })
     }
 
     fn recall(&mut self, lane: LaneId, recalled: Span, purpose: Purpose) {
@@ -334,10 +262,10 @@ impl RemoteReads for SimRail {
         network
             .registrations
             .insert(network.last_handle, (self.id, memory));
-        Ok(Registration {
-            handle: network.last_handle,
-            key: network.last_handle.to_le_bytes().into(),
-        })
+        Ok(Registration::new(
+            network.last_handle,
+            network.last_handle.to_le_bytes().into(),
+        ))
     }
 
     fn deregister(&mut self, handle: u64) {

@@ -1,6 +1,7 @@
 //! The engine on the simulated network. Times and rates are virtual, and so exact.
 
 mod chaos;
+mod counters;
 mod failure;
 mod hostile;
 mod matching;

@@ -1,7 +1,7 @@
 //! Which lanes peers open, and when.
 
 use manyrail_core::engine::Config;
-use manyrail_core::{Error, Filter, Role};
+use manyrail_core::{Error, Filter, LinkState, Role};
 use manyrail_testkit::sim::{Cable, Plug, Sim};
 
 use crate::support::{BOTH_WAYS, MIB, Stream, exchange, ms, send, two_hosts, warnings};
@@ -17,7 +17,10 @@ fn lanes(sim: &mut Sim, host: usize) -> Vec<String> {
     let lanes = sim.engine(host).stats().lanes;
     let mut names: Vec<_> = lanes
         .iter()
-        .map(|lane| format!("{}-{}", lane.rail, lane.peer_rail))
+        .map(|lane| match lane.state {
+            LinkState::Down => format!("{}-{} down", lane.rail, lane.peer_rail),
+            _ => format!("{}-{}", lane.rail, lane.peer_rail),
+        })
         .collect();
     names.sort();
     names
@@ -111,7 +114,7 @@ fn a_peer_without_rdma_is_reached_over_the_standby_rail_and_we_say_so() {
     assert_eq!(lanes(&mut sim, 0), ["rail0-rail0"]);
     sim.sever(0, true);
     exchange(&mut sim, 0, 1, MIB);
-    assert_eq!(lanes(&mut sim, 0), ["rail2-rail2"]);
+    assert_eq!(lanes(&mut sim, 0), ["rail0-rail0 down", "rail2-rail2"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use manyrail_core::engine::{Config, Policy};
+use manyrail_core::engine::{Config, Placement};
 use manyrail_core::{Envelope, Filter, Span};
 use manyrail_testkit::sim::{Plug, Sim};
 use proptest::prelude::*;
@@ -91,9 +91,9 @@ fn small_messages_do_not_wait_behind_megabytes() {
 }
 
 /// Each rail's share, in percent, of 40 messages.
-fn shares_under(policy: Policy, plug: fn(usize) -> Plug, len: usize) -> Vec<u64> {
+fn shares_under(policy: Placement, plug: fn(usize) -> Plug, len: usize) -> Vec<u64> {
     let mut config = Config::default();
-    config.policies = [(u64::MAX, policy)].into_iter().collect();
+    config.placements = [(u64::MAX, policy)].into_iter().collect();
     let mut sim = two_hosts(&[100.0, 300.0], plug, config);
     exchange(&mut sim, 0, 1, MIB);
     let bytes = |sim: &mut Sim| {
@@ -124,9 +124,9 @@ fn each_policy_places_messages_as_it_says() {
         .into_iter()
         .flat_map(|plug| [(plug, 8000), (plug, MIB)])
     {
-        assert_eq!(shares_under(Policy::Fixed, plug, len), [100, 0]);
-        assert_eq!(shares_under(Policy::RoundRobin, plug, len), [50, 50]);
-        let striped = shares_under(Policy::Striping, plug, len);
+        assert_eq!(shares_under(Placement::Fixed, plug, len), [100, 0]);
+        assert_eq!(shares_under(Placement::RoundRobin, plug, len), [50, 50]);
+        let striped = shares_under(Placement::Striping, plug, len);
         assert!(
             striped[0].abs_diff(25) <= 3 && striped[1].abs_diff(75) <= 3,
             "{striped:?}"

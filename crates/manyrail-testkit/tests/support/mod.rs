@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use manyrail_core::{
     Events, LaneId, Payload, Place, Purpose, Rail, RailError, RailInfo, Read, Registration,
-    RemoteReads, Span, Time,
+    RemoteReads, Span, Time, ZeroCopy,
 };
 
 /// The most bytes of a payload that one poll moves.
@@ -28,6 +28,7 @@ pub(crate) enum Quirk {
     NeverSleeps,
     KeepsKeys,
     ReadsNewestFirst,
+    ReadsWithoutPromise,
 }
 
 struct Frame {
@@ -97,7 +98,13 @@ pub(crate) fn pair(quirk: Quirk) -> (MemoryRail, MemoryRail) {
 
 impl MemoryRail {
     fn is_like_rdma(&self) -> bool {
-        [Quirk::LikeRdma, Quirk::KeepsKeys, Quirk::ReadsNewestFirst].contains(&self.quirk)
+        [
+            Quirk::LikeRdma,
+            Quirk::KeepsKeys,
+            Quirk::ReadsNewestFirst,
+            Quirk::ReadsWithoutPromise,
+        ]
+        .contains(&self.quirk)
     }
 
     fn ring(&mut self) {
@@ -235,6 +242,11 @@ impl Rail for MemoryRail {
         }
     }
 
+    fn zero_copy(&self) -> Option<ZeroCopy<Self>> {
+        // SAFETY: only the suite is given this rail, and keeps its memory whatever the quirk.
+        (self.quirk != Quirk::ReadsWithoutPromise).then(|| unsafe { ZeroCopy::promise() })
+    }
+
     fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {
         let Some(lane) = self.lanes.get_mut(&lane) else {
             return;
@@ -291,7 +303,7 @@ impl RemoteReads for MemoryRail {
         let handle = wires.last_handle;
         wires.registered.insert(handle, memory);
         let key = handle.to_le_bytes().to_vec();
-        Ok(Registration { handle, key })
+        Ok(Registration::new(handle, key))
     }
 
     fn deregister(&mut self, handle: u64) {

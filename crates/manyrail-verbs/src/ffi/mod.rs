@@ -1,4 +1,4 @@
-//! Owning wrappers of libibverbs' objects. All of the crate's unsafe code is here.
+//! Owning wrappers of libibverbs' objects. Every call into it is here.
 //!
 //! Each object holds those that it was made from, and declares its own handle first, so that they
 //! are destroyed in the order that libibverbs demands.

@@ -8,7 +8,6 @@ use manyrail_core::{
     Time,
 };
 use manyrail_verbs::{VerbsConfig, VerbsRail};
-use slotmap::SlotMap;
 
 /// Only a hang takes this long.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -18,7 +17,7 @@ pub(crate) type Frame = (Vec<u8>, Vec<u8>);
 pub(crate) struct Host {
     pub(crate) rail: VerbsRail,
     pub(crate) seen: Seen,
-    ids: SlotMap<LaneId, ()>,
+    last_id: u64,
     start: Instant,
 }
 
@@ -32,10 +31,10 @@ pub(crate) struct Seen {
 
 /// The settings for one end of the cable: 0 or 1.
 pub(crate) fn config(end: usize) -> VerbsConfig {
-    let names = std::env::var("MANYRAIL_TEST_DEVICES").unwrap_or_default();
+    let names = std::env::var("VERBS_DEVICES").unwrap_or_default();
     let (first, second) = names
         .split_once(',')
-        .expect("name two devices in MANYRAIL_TEST_DEVICES");
+        .expect("name two devices in VERBS_DEVICES");
     VerbsConfig::new([first, second][end].trim(), 1)
 }
 
@@ -55,13 +54,14 @@ impl Host {
         Host {
             rail: VerbsRail::open(config).unwrap(),
             seen: Seen::default(),
-            ids: SlotMap::with_key(),
+            last_id: 0,
             start: Instant::now(),
         }
     }
 
     pub(crate) fn new_id(&mut self) -> LaneId {
-        self.ids.insert(())
+        self.last_id += 1;
+        LaneId::from_bits(self.last_id)
     }
 
     pub(crate) fn connect(&mut self, far: &mut Host) -> Result<(LaneId, LaneId), RailError> {

@@ -80,6 +80,6 @@ fn sleep<H: Handler>(
     if let Some(publisher) = publisher
         && fds[1].any() == Some(true)
     {
-        publisher.answer(|| shared.lock().engine.stats());
+        publisher.answer(|| shared.stats());
     }
 }

@@ -3,8 +3,11 @@
 //! This is what [`Endpoint`](crate::Endpoint) and the libfabric provider share, and no promise to
 //! other users.
 
+mod closing;
 mod helper;
+mod waiting;
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -16,18 +19,13 @@ use manyrail_core::{Address, Stats, Time};
 pub use manyrail_core::{Buffer, Span};
 use manyrail_os::{Bell, Thread};
 
+use crate::log;
 use crate::monitor::Summary;
-use crate::{Builder, OpenError, log};
 
 /// A program that only sends is polled for this often, so that it does not vie with the helper.
 const POLL_AT_LEAST: Duration = Duration::from_micros(250);
 /// A poll this soon after one that completed something is skipped, once.
 const FRESH: Duration = Duration::from_micros(20);
-/// How long a waiting caller polls in vain before it offers its core, which the peer may be waiting
-/// for, and before it sleeps.
-const SPIN_ALONE: Duration = Duration::from_micros(30);
-const SPIN: Duration = Duration::from_micros(300);
-const CLOSING_TICK: Duration = Duration::from_millis(1);
 
 /// Takes an engine's completions. It is called under the driver's lock, on any thread.
 pub trait Handler: Send + 'static {
@@ -38,8 +36,8 @@ pub trait Handler: Send + 'static {
 /// An engine, its lock and its helper thread. Dropping it closes it.
 pub struct Driver<H: Handler> {
     shared: Arc<Shared<H>>,
-    helper: Mutex<Option<Thread>>,
-    summary: Mutex<Option<Summary>>,
+    /// Taken by whoever closes.
+    running: Mutex<Option<(Thread, Option<Summary>)>>,
     address: Address,
     linger: Duration,
     /// A forked child has our sockets but not our thread, and must leave both alone.
@@ -85,6 +83,10 @@ impl<H: Handler> Shared<H> {
         (state, now)
     }
 
+    fn stats(&self) -> Stats {
+        self.enter().0.engine.stats()
+    }
+
     /// Hands out what the engine has finished, and what it has to say. Returns whether anything finished.
     #[inline]
     fn dispatch(&self, state: &mut State<H>) -> bool {
@@ -126,9 +128,8 @@ impl<H: Handler> Shared<H> {
 }
 
 impl<H: Handler> Driver<H> {
-    /// Opens the rails and starts the helper.
-    pub fn open(builder: Builder, handler: H) -> Result<Driver<H>, OpenError> {
-        let (engine, linger) = builder.assemble()?;
+    /// Starts the helper. Closing will linger for at most `linger`.
+    pub(crate) fn start(engine: Engine, linger: Duration, handler: H) -> io::Result<Driver<H>> {
         let address = engine.address();
         let state = State {
             engine,
@@ -141,19 +142,18 @@ impl<H: Handler> Driver<H> {
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             completed: Condvar::new(),
-            bell: Bell::new().map_err(OpenError::System)?,
+            bell: Bell::new()?,
             attended: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             epoch: Instant::now(),
         });
-        let helper = helper::spawn(Arc::clone(&shared)).map_err(OpenError::System)?;
+        let helper = helper::spawn(Arc::clone(&shared))?;
         let at_exit = Arc::clone(&shared);
         let summary =
             Summary::if_asked(move || Some(at_exit.state.try_lock().ok()?.engine.stats()));
         Ok(Driver {
             shared,
-            summary: Mutex::new(summary),
-            helper: Mutex::new(Some(helper)),
+            running: Mutex::new(Some((helper, summary))),
             address,
             linger,
             process: std::process::id(),
@@ -179,9 +179,13 @@ impl<H: Handler> Driver<H> {
         outcome
     }
 
+    fn is_forked(&self) -> bool {
+        std::process::id() != self.process
+    }
+
     /// Like `with`, for destructors: they also run in a forked child, where this does nothing.
     pub(crate) fn on_drop<R>(&self, call: impl FnOnce(&mut Engine, &mut H) -> R) {
-        if std::process::id() == self.process {
+        if !self.is_forked() {
             self.with(call);
         }
     }
@@ -211,104 +215,8 @@ impl<H: Handler> Driver<H> {
         self.shared.bell.ring();
     }
 
-    /// Gives the helper until `deadline` to deliver what has been sent, and leaves the endpoint open.
-    /// It never blocks on the lock, which a thread that exits from a signal handler may hold.
-    pub fn flush_before_exit(&self, deadline: Instant) {
-        let owes = |state: MutexGuard<'_, State<H>>| state.engine.has_undelivered_messages();
-        while std::process::id() == self.process
-            && self.shared.state.try_lock().map_or(true, owes)
-            && Instant::now() < deadline
-        {
-            self.hand_over();
-            std::thread::sleep(CLOSING_TICK);
-        }
-    }
-
     /// The engine's counters.
     pub fn stats(&self) -> Stats {
-        self.shared.lock().engine.stats()
-    }
-
-    /// Polls, at least once, and then sleeps, until `ready` gives something or `timeout` is over.
-    /// `ready` must depend on completions alone.
-    pub(crate) fn wait<R>(
-        &self,
-        timeout: Duration,
-        mut ready: impl FnMut(&mut H) -> Option<R>,
-    ) -> Option<R> {
-        let (mut state, mut now) = self.shared.enter();
-        let (deadline, mut busy_at) = (now + timeout, now);
-        if let Some(outcome) = ready(&mut state.handler) {
-            return Some(outcome);
-        }
-        while now < busy_at + SPIN {
-            if self.shared.poll(&mut state, now) {
-                busy_at = now;
-            }
-            self.shared.leave(&mut state);
-            match ready(&mut state.handler) {
-                None if now < deadline => drop(state),
-                outcome => return outcome,
-            }
-            if now >= busy_at + SPIN_ALONE {
-                std::thread::yield_now();
-            }
-            (state, now) = self.shared.enter();
-        }
-        self.hand_over();
-        state.sleepers += 1;
-        let mut outcome = None;
-        let waiting = |state: &mut State<H>| {
-            outcome = ready(&mut state.handler);
-            outcome.is_none()
-        };
-        let woken = self
-            .shared
-            .completed
-            .wait_timeout_while(state, deadline - now, waiting);
-        woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
-        outcome
-    }
-
-    /// Lingers until `settled` holds and peers have what we sent, or for as long as the policy
-    /// allows. Then completes what is left as cancelled, and stops the helper.
-    pub(crate) fn close(&self, settled: impl Fn(&H) -> bool) {
-        if std::process::id() != self.process {
-            return std::mem::forget(Arc::clone(&self.shared));
-        }
-        let Some(helper) = self
-            .helper
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
-        else {
-            return;
-        };
-        let start = Instant::now();
-        self.wait(self.linger, |handler| settled(handler).then_some(()));
-        // Closing sends what is queued and then ends the lanes, so lanes are counted before it and
-        // rails after.
-        let summary = self.summary.lock().ok().and_then(|mut owed| owed.take());
-        let summary = summary.map(|summary| (summary, self.stats().lanes));
-        self.with(|engine, _| engine.begin_close());
-        while !self.with(|engine, _| engine.has_taken_leave()) && start.elapsed() < self.linger {
-            self.hand_over();
-            std::thread::sleep(CLOSING_TICK);
-        }
-        if let Some((summary, lanes)) = summary {
-            let mut stats = self.stats();
-            stats.lanes = lanes;
-            summary.print(&stats);
-        }
-        self.with(|engine, _| engine.abort());
-        self.shared.closed.store(true, Ordering::Release);
-        self.hand_over();
-        drop(helper);
-    }
-}
-
-impl<H: Handler> Drop for Driver<H> {
-    fn drop(&mut self) {
-        self.close(|_| true);
+        self.shared.stats()
     }
 }

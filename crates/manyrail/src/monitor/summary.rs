@@ -8,7 +8,7 @@ use std::{env, process, thread};
 use tracing::Level;
 
 use super::sys;
-use crate::{Role, Stats, Traffic, log};
+use crate::{Stats, Traffic, log};
 
 /// A rank of a large job has thousands of lanes, and its log has no room for them.
 const LANES_FOR_EACH_RAIL: usize = 8;
@@ -115,10 +115,7 @@ fn print(lines: &[String]) {
 
 fn lines(stats: &Stats) -> Vec<String> {
     let mut lines = Vec::new();
-    for rail in &stats.rails {
-        if rail.role != Role::Primary && rail.traffic == Traffic::default() {
-            continue;
-        }
+    for (rail, lanes) in stats.by_rail() {
         let name = rail.name.escape_debug();
         let wire = rail
             .wire
@@ -132,11 +129,7 @@ fn lines(stats: &Stats) -> Vec<String> {
             socket.unwrap_or_default(),
             counters(&rail.traffic, rail.failures),
         ));
-        let mut lanes: Vec<_> = stats
-            .lanes
-            .iter()
-            .filter(|lane| lane.rail == rail.name)
-            .collect();
+        let mut lanes: Vec<_> = lanes.collect();
         lanes.sort_by_key(|lane| {
             Reverse(
                 lane.traffic

@@ -8,12 +8,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub(crate) use identity::{host_name, random};
-use manyrail_core::engine::{Config, Engine, Mount, Policy as Placement};
+use manyrail_core::engine::{Config, Engine, Mount, Placement};
 use manyrail_core::{Address, Rail};
 use rail_manager::{Policy, Spread, Topology, Transport};
-use tracing::Level;
 
-use crate::{Endpoint, log};
+use crate::driver::{Driver, Handler};
 
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -27,6 +26,9 @@ pub enum OpenError {
     /// No rail could be opened. The text has each one's reason.
     #[error("no rail could be opened: {0}")]
     NoRail(String),
+    /// A rail that the program gave breaks a limit of [`RailInfo`](crate::rail::RailInfo).
+    #[error("a rail cannot be used: {0}")]
+    BadRail(String),
     /// The port for first contact could not be listened on.
     #[error("cannot listen for peers: {0}")]
     Listen(io::Error),
@@ -35,13 +37,13 @@ pub enum OpenError {
     System(io::Error),
 }
 
-/// Opens an [`Endpoint`] in other than the usual way.
+/// Opens an [`Endpoint`](crate::Endpoint) in other than the usual way.
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
     policy: Option<Policy>,
     port: Option<u16>,
-    own_rails: Vec<Box<dyn Rail>>,
+    own_rails: Vec<Mount>,
     unplanned: bool,
     contact_points: Option<Vec<IpAddr>>,
 }
@@ -66,7 +68,7 @@ impl Builder {
 
     /// Adds a rail of the caller's own, after the planned ones.
     pub fn rail(mut self, rail: impl Rail + 'static) -> Builder {
-        self.own_rails.push(Box::new(rail));
+        self.own_rails.push(Mount::new(rail));
         self
     }
 
@@ -87,13 +89,9 @@ impl Builder {
         }
     }
 
-    /// Opens the endpoint. A rail that cannot be opened is reported, and the others go on.
-    pub fn open(self) -> Result<Endpoint, OpenError> {
-        Endpoint::start(self)
-    }
-
-    /// The engine, and how long its closing may linger.
-    pub(crate) fn assemble(self) -> Result<(Engine, Duration), OpenError> {
+    /// Opens the rails, and runs an engine on them whose completions go to `handler`.
+    #[doc(hidden)]
+    pub fn drive<H: Handler>(self, handler: H) -> Result<Driver<H>, OpenError> {
         let policy = self.policy.map_or_else(Policy::from_env, Ok)?;
         let transport = policy.transport().clone();
         let topology = Topology::discover()?;
@@ -110,21 +108,7 @@ impl Builder {
         } else {
             rails::open_planned(&topology, policy)?
         };
-        opened.named |= !self.own_rails.is_empty();
-        for rail in self.own_rails {
-            opened
-                .reasons
-                .push(format!("{} (given by the program)", rail.info().name));
-            opened.rails.push((rail, Mount::default()));
-        }
-        if opened.rails.is_empty() {
-            return Err(OpenError::NoRail(
-                "none was planned, and none was given".into(),
-            ));
-        }
-        opened
-            .rails
-            .sort_by_key(|(_, mount)| mount.role != manyrail_core::Role::Primary);
+        opened.add_own(self.own_rails);
 
         let mut config = configure(&transport);
         (config.named_rails, config.server) = (opened.named, self.port.is_some());
@@ -132,22 +116,11 @@ impl Builder {
             .contact_points
             .unwrap_or_else(|| topology.contact_addresses());
         let id = random().map_err(OpenError::System)?;
-        let mut engine = Engine::new(
-            Address::new(id, identity::host_key(), contact.port(), points),
-            config,
-            Box::new(contact),
-        );
-        for (rail, mount) in opened.rails {
-            let name = rail.info().name;
-            if let Err(error) = engine.add_rail(rail, mount) {
-                log::tell_once(Level::WARN, &format!("rail {name} is not used: {error}"));
-            }
-        }
-        log::tell_once(
-            Level::INFO,
-            &format!("rails: {}", opened.reasons.join("; ")),
-        );
-        Ok((engine, transport.linger.unwrap_or(LINGER)))
+        let address = Address::new(id, identity::host_key(), contact.port(), points);
+        let mut engine = Engine::new(address, config, Mount::new(contact));
+        opened.mount_on(&mut engine)?;
+        let linger = transport.linger.unwrap_or(LINGER);
+        Driver::start(engine, linger, handler).map_err(OpenError::System)
     }
 }
 
@@ -162,9 +135,9 @@ fn configure(transport: &Transport) -> Config {
     let placement = |spread| match spread {
         Spread::Fixed => Placement::Fixed,
         Spread::RoundRobin => Placement::RoundRobin,
-        Spread::Striping => Placement::Striping,
+        _ => Placement::Striping,
     };
-    config.policies = transport
+    config.placements = transport
         .by_size
         .iter()
         .flatten()

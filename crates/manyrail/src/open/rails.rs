@@ -5,8 +5,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-use manyrail_core::engine::Mount;
-use manyrail_core::{Rail, Role};
+use manyrail_core::Role;
+use manyrail_core::engine::{Engine, MAX_RAILS, Mount};
 use manyrail_tcp::{TcpConfig, TcpRail};
 use manyrail_verbs::{VerbsConfig, VerbsRail};
 use rail_manager::{
@@ -17,13 +17,13 @@ use tracing::Level;
 use super::OpenError;
 use crate::log;
 
-type Opening = Result<Box<dyn Rail>, Box<dyn Error>>;
+type Opening = Result<Mount, Box<dyn Error>>;
 
 #[derive(Default)]
 pub(super) struct Opened {
-    pub rails: Vec<(Box<dyn Rail>, Mount)>,
+    rails: Vec<Mount>,
     /// Each primary rail's name, and why it was taken.
-    pub reasons: Vec<String>,
+    reasons: Vec<String>,
     pub named: bool,
 }
 
@@ -99,15 +99,11 @@ impl Opened {
                 _ => Err("no transport here drives this kind of port".into()),
             };
             match opening {
-                Ok(rail) => {
-                    self.rails.push((
-                        rail,
-                        Mount {
-                            role,
-                            wire: Some(planned.physical.clone()),
-                            socket: planned.socket,
-                        },
-                    ));
+                Ok(mut mount) => {
+                    let facts = &mut mount.facts;
+                    (facts.role, facts.socket) = (role, planned.socket);
+                    facts.wire = Some(planned.physical.clone());
+                    self.rails.push(mount);
                     self.reasons.extend(
                         (role == Role::Primary)
                             .then(|| format!("{} ({})", planned.name, planned.why)),
@@ -122,14 +118,40 @@ impl Opened {
     /// For peers in our own network namespace. Where loopback is down they use the other rails.
     fn add_loopback(&mut self) {
         if let Ok(rail) = TcpRail::open(TcpConfig::new("lo", [(Ipv4Addr::LOCALHOST.into(), 8)])) {
-            self.rails.push((
-                Box::new(rail),
-                Mount {
-                    role: Role::Local,
-                    ..Mount::default()
-                },
+            let mut mount = Mount::new(rail);
+            mount.facts.role = Role::Local;
+            self.rails.push(mount);
+        }
+    }
+
+    pub(super) fn add_own(&mut self, own: Vec<Mount>) {
+        self.named |= !own.is_empty();
+        let names = own.iter().map(|mount| &mount.facts.info.name);
+        self.reasons
+            .extend(names.map(|name| format!("{name} (given by the program)")));
+        self.rails.extend(own);
+    }
+
+    /// Gives the rails to `engine`, primary ones first, and says which they are.
+    pub(super) fn mount_on(mut self, engine: &mut Engine) -> Result<(), OpenError> {
+        if self.rails.is_empty() {
+            return Err(OpenError::NoRail(
+                "none was planned, and none was given".into(),
             ));
         }
+        self.rails
+            .sort_by_key(|mount| mount.facts.role != Role::Primary);
+        for (place, mount) in self.rails.into_iter().enumerate() {
+            let name = mount.facts.info.name.clone();
+            if place >= MAX_RAILS {
+                let text = format!("rail {name} is not used: an endpoint has at most {MAX_RAILS}");
+                log::tell_once(Level::WARN, &text);
+            } else if let Err(flaw) = engine.add_rail(mount) {
+                return Err(OpenError::BadRail(format!("{name:?}: {flaw}")));
+            }
+        }
+        log::tell_once(Level::INFO, &format!("rails: {}", self.reasons.join("; ")));
+        Ok(())
     }
 }
 
@@ -150,8 +172,8 @@ fn open_tcp(planned: &PlannedRail, target: &IpTarget, transport: &Transport) -> 
         .iter()
         .flat_map(|cpus| cpus.iter())
         .map(|cpu| cpu as usize);
-    config.worker = (transport.workers == Some(true)).then(|| cpus.collect());
-    Ok(Box::new(TcpRail::open(config)?))
+    config.worker = (transport.tcp_workers == Some(true)).then(|| cpus.collect());
+    Ok(Mount::new(TcpRail::open(config)?))
 }
 
 fn open_verbs(planned: &PlannedRail, target: &RdmaTarget) -> Opening {
@@ -161,5 +183,5 @@ fn open_verbs(planned: &PlannedRail, target: &RdmaTarget) -> Opening {
     config.service_level = target.verbs.service_level;
     config.traffic_class = target.verbs.traffic_class;
     config.nominal_rate = planned.rate.map(|rate| rate.bytes_per_second() as f64);
-    Ok(Box::new(VerbsRail::open(config)?))
+    Ok(Mount::new(VerbsRail::open(config)?))
 }

@@ -265,7 +265,7 @@ fn read_tcp(transport: &mut Transport, entry: Value) -> Result<(), Error> {
         "workers" => {
             let truth =
                 |word: &str| text::keyword("value", word, &[("true", true), ("false", false)]);
-            transport.workers = Some(entry.parse(truth)?);
+            transport.tcp_workers = Some(entry.parse(truth)?);
         }
         _ => return Err(entry.unknown_key(&["ports", "workers"])),
     }

@@ -23,7 +23,7 @@ pub struct Transport {
     /// The TCP ports to listen on.
     pub tcp_ports: Option<RangeInclusive<u16>>,
     /// Whether each TCP rail gets a thread for bulk data.
-    pub workers: Option<bool>,
+    pub tcp_workers: Option<bool>,
     /// Settings for every RDMA port. A planned rail carries these, with its own port's on top.
     pub verbs: VerbsSettings,
 }
@@ -39,6 +39,7 @@ pub struct SizeRule {
 
 /// The three policies of libfabric's ofi_mrail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Spread {
     /// Every message whole, on the home lane.
     Fixed,

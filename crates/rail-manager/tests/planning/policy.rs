@@ -51,7 +51,7 @@ fn the_default_file_changes_nothing_and_every_line_of_it_can_be_uncommented() {
         [(16384, Spread::Fixed), (u64::MAX, Spread::Striping)]
     );
     assert_eq!(
-        (transport.eager_limit, transport.workers),
+        (transport.eager_limit, transport.tcp_workers),
         (Some(65536), Some(false))
     );
     assert_eq!(

@@ -6,7 +6,8 @@ use slotmap::SlotMap;
 
 use super::chains::Chains;
 use super::{Arrival, Pattern, Shape};
-use crate::{Buffer, Completion, Error, Event, Filter, Message, PeerId, ReceiveId};
+use crate::engine::{Completion, Event, ReceiveId};
+use crate::{Buffer, Error, Filter, Message, PeerId};
 
 struct Receive {
     filter: Filter,

@@ -4,8 +4,9 @@ use slotmap::SlotMap;
 
 use super::chains::Chains;
 use super::{Arrival, Pattern, Shape};
+use crate::Filter;
+use crate::engine::ClaimId;
 use crate::engine::wire::{Seq, Terms};
-use crate::{ClaimId, Filter};
 
 /// Each index costs every waiting message some time and memory. Further shapes search in order.
 const MAX_INDEXES: usize = 12;
@@ -14,6 +15,17 @@ const MAX_INDEXES: usize = 12;
 pub(in crate::engine) enum Content<B> {
     Eager(B),
     Announced { transfer: Seq, terms: Terms },
+}
+
+impl<B: AsRef<[u8]>> Content<B> {
+    /// The same content, with any bytes held as `hold` holds them.
+    #[inline]
+    pub(in crate::engine) fn map<'a, C>(&'a self, hold: impl FnOnce(&'a [u8]) -> C) -> Content<C> {
+        match *self {
+            Content::Eager(ref bytes) => Content::Eager(hold(bytes.as_ref())),
+            Content::Announced { transfer, terms } => Content::Announced { transfer, terms },
+        }
+    }
 }
 
 pub(in crate::engine) struct Waiting {

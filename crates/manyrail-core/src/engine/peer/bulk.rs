@@ -15,7 +15,7 @@ const DEEP_HORIZON: Duration = Duration::from_millis(6);
 const SHALLOW_HORIZON: Duration = Duration::from_micros(1500);
 const SHALLOW_FOR: Duration = Duration::from_millis(500);
 /// How far down the queue we look for bytes that can go while earlier ones cannot.
-pub(super) const LOOKAHEAD: usize = 32;
+const LOOKAHEAD: usize = 32;
 
 /// Bytes of one transfer that have no lane yet.
 #[derive(Clone, Copy)]
@@ -49,9 +49,16 @@ impl Bulk {
             .filter(|_| place < LOOKAHEAD)
     }
 
-    pub(super) fn push(&mut self, piece: Piece) {
-        self.bytes = self.bytes.wrapping_add(piece.len);
-        self.pieces.push_back(piece);
+    /// Queues a whole transfer, to be striped, or to take only the lane numbered `only`.
+    pub(super) fn push(&mut self, transfer: Seq, len: u64, lanes: &[Lane], only: Option<usize>) {
+        let pin = only.and_then(|lane| lanes.get(lane)).map(|lane| lane.id);
+        self.bytes = self.bytes.wrapping_add(len);
+        self.pieces.push_back(Piece {
+            transfer,
+            offset: 0,
+            len,
+            pin,
+        });
     }
 
     /// Queues bytes that were late or lost, ahead of all others.

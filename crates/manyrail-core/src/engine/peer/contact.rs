@@ -5,10 +5,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use super::Peer;
-use crate::engine::Rails;
-use crate::engine::hub::{CONTACT, Hub, Level, Party};
-use crate::engine::wire::{BadGreeting, Greeting, MAX_RAILS, Profile, printable};
-use crate::{Address, LaneId, RailError, Time};
+use crate::engine::hub::{CONTACT, Hub};
+use crate::engine::routes::Party;
+use crate::engine::wire::Greeting;
+use crate::engine::{Level, Rails};
+use crate::{LaneId, RailError, Time};
 
 /// How long a line may leave a question open before the next contact point is called as well.
 const STAGGER: Duration = Duration::from_millis(50);
@@ -32,7 +33,7 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Contact {
     lines: Vec<Line>,
-    has_called: bool,
+    pub has_called: bool,
     /// Calls made since one was last answered, and which points refused them, one bit each.
     calls: usize,
     refused: u32,
@@ -46,6 +47,79 @@ pub(super) struct Contact {
     pub seen_stopped_at: Time,
     pub seems_stopped: bool,
     told_of_stop: bool,
+}
+
+impl Contact {
+    fn add(&mut self, hub: &mut Hub, line: Line) {
+        if self.lines.len() >= MAX_LINES {
+            hub.close(self.lines.remove(0).id);
+        }
+        self.lines.push(line);
+    }
+
+    pub(super) fn add_callers_line(&mut self, hub: &mut Hub, id: LaneId) {
+        let line = Line {
+            id,
+            point: None,
+            proven: true,
+            asked: None,
+            check_at: Time::NEVER,
+            heard_at: hub.now,
+        };
+        self.add(hub, line);
+    }
+
+    fn line(&mut self, id: LaneId) -> Option<&mut Line> {
+        self.lines.iter_mut().find(|line| line.id == id)
+    }
+
+    /// Notes a greeting on a line. Returns whether the line is proven, if it is known at all.
+    pub(super) fn heard_on(&mut self, id: LaneId, now: Time) -> Option<bool> {
+        let line = self.line(id)?;
+        line.heard_at = now;
+        Some(line.proven)
+    }
+
+    /// When the question that has just been answered was asked.
+    pub(super) fn take_question(&mut self, id: LaneId) -> Option<Time> {
+        self.line(id)?.asked.take()
+    }
+
+    /// Takes a line for the peer's. Closes our other calls, and lines that this one had to replace.
+    pub(super) fn prove(&mut self, hub: &mut Hub, id: LaneId) {
+        self.line(id)
+            .into_iter()
+            .for_each(|line| line.proven = true);
+        let (now, patience) = (hub.now, patience(hub));
+        self.close(hub, |line| {
+            !line.proven || line.asked.is_some_and(|asked| now >= asked + patience)
+        });
+    }
+
+    /// Forgets the calls that failed, now that the peer has spoken.
+    pub(super) fn reached(&mut self) {
+        (self.calls, self.refused, self.call_at) = (0, 0, Time::ZERO);
+        (self.hung_up, self.seems_stopped) = (false, false);
+    }
+
+    fn responsive_line(&self, now: Time) -> Option<&Line> {
+        let fit =
+            |line: &&Line| line.proven && line.asked.is_none_or(|asked| now < asked + STAGGER);
+        self.lines
+            .iter()
+            .filter(fit)
+            .max_by_key(|line| line.heard_at)
+    }
+
+    fn close(&mut self, hub: &mut Hub, chosen: impl Fn(&Line) -> bool) {
+        self.lines
+            .extract_if(.., |line| chosen(line))
+            .for_each(|line| hub.close(line.id));
+    }
+
+    pub(super) fn hang_up(&mut self, hub: &mut Hub) {
+        self.close(hub, |_| true);
+    }
 }
 
 impl Peer {
@@ -73,12 +147,12 @@ impl Peer {
         let cut_off =
             self.usable.is_empty() && (self.is_needed(hub) || self.opener.owes_first_lane(hub.now));
         if self.lost.is_some() || !(cut_off || self.opener.has_offer_to_relay()) {
-            self.close_lines(hub, |line| !line.proven);
+            self.contact.close(hub, |line| !line.proven);
             return;
         }
         self.check_lines(hub, rails);
         let stranded = self.is_stranded(hub);
-        match self.responsive_line(hub.now) {
+        match self.contact.responsive_line(hub.now) {
             _ if self.lost.is_some() => {}
             None => self.call(hub, rails),
             Some(line) if line.asked.is_some() => {}
@@ -99,19 +173,9 @@ impl Peer {
         self.tend_by(hub, next.unwrap_or(Time::NEVER));
     }
 
-    fn responsive_line(&self, now: Time) -> Option<&Line> {
-        let fit =
-            |line: &&Line| line.proven && line.asked.is_none_or(|asked| now < asked + STAGGER);
-        self.contact
-            .lines
-            .iter()
-            .filter(fit)
-            .max_by_key(|line| line.heard_at)
-    }
-
     /// Sends a greeting that has an answer. Returns false if no line is fit for it.
     pub(super) fn ask(&mut self, hub: &mut Hub, question: &Greeting) -> bool {
-        let Some(id) = self.responsive_line(hub.now).map(|line| line.id) else {
+        let Some(id) = self.contact.responsive_line(hub.now).map(|line| line.id) else {
             return false;
         };
         hub.greet(id, question);
@@ -189,7 +253,7 @@ impl Peer {
             contact.call_at = hub.now + LONGEST_PAUSE.min(STAGGER * (1 << rounds.min(8)));
             let id = hub.open(CONTACT, Party::Line(self.id));
             let check_at = hub.now + patience(hub);
-            self.add_line(
+            self.contact.add(
                 hub,
                 Line {
                     id,
@@ -213,152 +277,6 @@ impl Peer {
             }
         }
         self.tend_by(hub, self.contact.call_at);
-    }
-
-    fn add_line(&mut self, hub: &mut Hub, line: Line) {
-        if self.contact.lines.len() >= MAX_LINES {
-            hub.close(self.contact.lines.remove(0).id);
-        }
-        self.contact.lines.push(line);
-    }
-
-    fn close_lines(&mut self, hub: &mut Hub, chosen: impl Fn(&Line) -> bool) {
-        self.contact
-            .lines
-            .extract_if(.., |line| chosen(line))
-            .for_each(|line| hub.close(line.id));
-    }
-
-    pub(super) fn hang_up(&mut self, hub: &mut Hub) {
-        self.close_lines(hub, |_| true);
-    }
-
-    /// The peer has called us, and shown our id.
-    pub(in crate::engine) fn called(
-        &mut self,
-        hub: &mut Hub,
-        id: LaneId,
-        profile: Profile,
-        they_lead: Option<bool>,
-    ) {
-        if self.lost.is_some() {
-            return hub.greet(id, &Greeting::Gone);
-        }
-        // The caller opens the lanes. If both called, both see it and go by id.
-        let by_default = self.contact.has_called && hub.address.id() < self.address.id();
-        let leads = *self
-            .opener
-            .leads
-            .get_or_insert(they_lead.map_or(by_default, |they| !they));
-        hub.reroute(id, Party::Line(self.id));
-        hub.greet(
-            id,
-            &Greeting::Welcome {
-                profile: hub.profile(),
-                leads,
-            },
-        );
-        self.add_line(
-            hub,
-            Line {
-                id,
-                point: None,
-                proven: true,
-                asked: None,
-                check_at: Time::NEVER,
-                heard_at: hub.now,
-            },
-        );
-        self.meet(profile);
-        self.opener.wanted(hub.now, false);
-        self.heard_on_line(hub);
-    }
-
-    fn meet(&mut self, mut profile: Profile) {
-        profile.host = printable(&profile.host);
-        for rail in &mut profile.rails {
-            (rail.name, rail.kind) = (printable(&rail.name), printable(&rail.kind));
-        }
-        self.profile.get_or_insert(profile);
-    }
-
-    fn heard_on_line(&mut self, hub: &mut Hub) {
-        let contact = &mut self.contact;
-        (
-            contact.calls,
-            contact.refused,
-            contact.hung_up,
-            contact.seems_stopped,
-        ) = (0, 0, false, false);
-        contact.call_at = Time::ZERO;
-        self.tend_now(hub);
-    }
-
-    pub(in crate::engine) fn line_greeted(
-        &mut self,
-        hub: &mut Hub,
-        id: LaneId,
-        greeting: Result<Greeting, BadGreeting>,
-    ) {
-        let Some(line) = self.contact.lines.iter_mut().find(|line| line.id == id) else {
-            return;
-        };
-        let is_the_peer = |profile: &Profile| {
-            profile.rails.len() <= MAX_RAILS
-                && Address::from_bytes(&profile.address)
-                    .is_ok_and(|address| address.id() == self.address.id())
-        };
-        let (proven, mut answered) = (line.proven, None);
-        line.heard_at = hub.now;
-        match greeting {
-            Ok(Greeting::Welcome { profile, leads }) if !proven && is_the_peer(&profile) => {
-                (line.proven, answered) = (true, line.asked.take());
-                self.opener.leads.get_or_insert(!leads);
-                self.meet(profile);
-                // Our other calls, and lines of ours that this one had to replace.
-                let superseded = |line: &Line| {
-                    line.asked
-                        .is_some_and(|asked| hub.now >= asked + patience(hub))
-                };
-                let old: Vec<_> = self
-                    .contact
-                    .lines
-                    .iter()
-                    .filter(|line| !line.proven || superseded(line))
-                    .map(|line| line.id)
-                    .collect();
-                self.close_lines(hub, |line| old.contains(&line.id));
-            }
-            Ok(Greeting::Pong) if proven => answered = line.asked.take(),
-            Ok(Greeting::Ping { stranded }) if proven => {
-                hub.greet(id, &Greeting::Pong);
-                self.opener.wanted(hub.now, stranded);
-                self.lanes
-                    .iter_mut()
-                    .for_each(|lane| lane.health.wants_ping |= stranded);
-            }
-            Ok(Greeting::Offer {
-                number,
-                to_rail,
-                offer,
-            }) if proven => self.opener.offered(id, number, to_rail, offer),
-            Ok(Greeting::Answer { number, answer }) if proven => {
-                answered = line.asked.take();
-                self.opener.answered(number, answer);
-            }
-            Ok(Greeting::Gone) => {
-                return self.give_up(hub, "it had lost us, and has given us up".into());
-            }
-            Err(mismatch @ BadGreeting::Version(_)) => {
-                return self.give_up(hub, mismatch.to_string());
-            }
-            _ => return self.line_failed(hub, id, RailError::broken(BadGreeting::Garbage)),
-        }
-        if let Some(asked) = answered {
-            self.opener.is_known = true;
-            self.peer_answered(hub, asked);
-        }
-        self.heard_on_line(hub);
     }
 
     pub(in crate::engine) fn line_failed(&mut self, hub: &mut Hub, id: LaneId, cause: RailError) {

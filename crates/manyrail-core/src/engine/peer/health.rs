@@ -1,4 +1,4 @@
-//! Judges lanes and peers by their silence.
+//! Judges lanes by their silence.
 //!
 //! A quiet peer is not a dead lane. A lane that is *late* only has its frames sent again elsewhere.
 //! It is given up when the peer has since answered by another way, which leaves the lane *outdone*,
@@ -9,11 +9,12 @@ use std::time::Duration;
 use manyrail_stripe::Gauge;
 
 use super::Peer;
-use super::lane::{Cargo, Flights};
-use super::lanes::Losses;
+
+use super::lane::Flights;
+use super::watch::{HEARTBEAT, heartbeat};
 use crate::engine::Rails;
 use crate::engine::hub::Hub;
-use crate::{Error, Filter, RailError, Time};
+use crate::{RailError, Time};
 
 /// Silence beyond what a lane's rate explains, after which it is late.
 pub(super) const LATE_AFTER: Duration = Duration::from_millis(20);
@@ -26,8 +27,6 @@ const READ_PATIENCE: Duration = Duration::from_millis(100);
 const FIRST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_millis(1600);
 const FORGIVEN_AFTER: Duration = Duration::from_secs(3);
-/// How often quiet lanes are tried while we wait for the peer.
-const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -45,29 +44,9 @@ impl Health {
         self.late_since.is_some()
     }
 
-    fn is_surely_outdone(&self, now: Time) -> bool {
+    pub(super) fn is_surely_outdone(&self, now: Time) -> bool {
         self.outdone_at
             .is_some_and(|at| now >= at + BENEFIT_OF_DOUBT)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Watch {
-    /// Since when we have needed the peer and had no lane that carries data. A lane that merely
-    /// opens does not end that: a path may pass handshakes and nothing larger.
-    pub cut_off_since: Option<Time>,
-    pub last_cause: Option<String>,
-    pub has_had_lane: bool,
-    pub told_of_standby: bool,
-    pub losses: Vec<Losses>,
-    /// The number, rail and account of the last lane whose end was not taken for a loss.
-    pub unreported: Option<(u32, usize, String)>,
-}
-
-impl Watch {
-    /// Leaves out of the peer's timeout a time in which we did not run ourselves.
-    pub(super) fn discount(&mut self, absence: Duration) {
-        self.cut_off_since = self.cut_off_since.map(|since| since + absence);
     }
 }
 
@@ -88,30 +67,13 @@ impl Flights {
 }
 
 impl Peer {
-    /// Does all that time, or a change among the lanes, has made due.
-    pub(super) fn tend(&mut self, hub: &mut Hub, rails: &mut Rails) {
-        if self.lost.is_none() && !self.is_ourselves(hub) {
-            self.judge_lanes(hub, rails);
-            self.open_lanes(hub, rails);
-            self.keep_contact(hub, rails);
-            self.judge_peer(hub);
-        }
-        self.tend_parting(hub);
-        let acks = self
-            .lanes
-            .iter()
-            .map(|lane| lane.ack_due)
-            .filter(|&due| due > hub.now);
-        self.tend_by(hub, acks.min().unwrap_or(Time::NEVER));
-    }
-
     fn late_at(&self, index: usize) -> Time {
         let lane = &self.lanes[index];
         let frames = lane.frames.late_at(&self.pushing.scheduler.gauges()[index]);
         frames.min(lane.reads.late_at(&self.pulling.scheduler.gauges()[index]))
     }
 
-    fn judge_lanes(&mut self, hub: &mut Hub, rails: &mut Rails) {
+    pub(super) fn judge_lanes(&mut self, hub: &mut Hub, rails: &mut Rails) {
         let mut changed = false;
         for index in (0..self.lanes.len()).rev() {
             if !self.lanes[index].health.is_late() && self.late_at(index) <= hub.now {
@@ -226,77 +188,5 @@ impl Peer {
                 self.tend_now(hub);
             }
         }
-    }
-
-    /// Whether we had lanes and none works, through no fault of the peer's process.
-    pub(super) fn is_stranded(&self, hub: &Hub) -> bool {
-        let outdone = self
-            .lanes
-            .iter()
-            .any(|lane| lane.health.is_surely_outdone(hub.now));
-        self.usable.is_empty() && self.watch.has_had_lane && (self.lanes.is_empty() || outdone)
-    }
-
-    /// Whether anything but pings waits for a lane, or is on one.
-    fn has_cargo(&self) -> bool {
-        let mut flights = self
-            .lanes
-            .iter()
-            .flat_map(|lane| lane.frames.queue.iter().chain(&lane.reads.queue));
-        !(self.outbox.is_empty() && self.pushing.is_empty() && self.pulling.is_empty())
-            || flights.any(|flight| !matches!(flight.cargo, Cargo::Ping))
-    }
-
-    fn judge_peer(&mut self, hub: &mut Hub) {
-        let cut_off = self.lost.is_none() && self.usable.is_empty() && self.is_needed(hub);
-        if !cut_off {
-            if self.watch.cut_off_since.is_some() && !self.has_cargo() {
-                self.watch.cut_off_since = None;
-            }
-            return;
-        }
-        let since = *self.watch.cut_off_since.get_or_insert(hub.now);
-        let deadline = since.max(self.contact.seen_stopped_at) + hub.config.peer_timeout;
-        if hub.now < deadline {
-            return self.tend_by(hub, deadline);
-        }
-        let cause = self
-            .watch
-            .last_cause
-            .as_deref()
-            .unwrap_or("it does not answer");
-        self.give_up(
-            hub,
-            format!(
-                "out of reach for {:?}; the last cause: {cause}",
-                hub.config.peer_timeout
-            ),
-        );
-    }
-
-    /// A receive now waits for this peer. Returns why it should not.
-    #[inline]
-    pub(in crate::engine) fn await_message(
-        &mut self,
-        hub: &mut Hub,
-        filter: &Filter,
-    ) -> Option<Error> {
-        match &self.lost {
-            Some(Error::PeerLost(lost)) if lost.closed && filter.outlives_close => None,
-            Some(error) => Some(error.clone()),
-            None => {
-                self.tend_by(hub, hub.now + heartbeat(hub));
-                None
-            }
-        }
-    }
-}
-
-#[inline]
-fn heartbeat(hub: &Hub) -> Duration {
-    if hub.config.peer_timeout >= 4 * HEARTBEAT {
-        HEARTBEAT
-    } else {
-        hub.config.peer_timeout / 4
     }
 }

@@ -2,18 +2,31 @@
 //!
 //! | part | files |
 //! | --- | --- |
-//! | frames on lanes | `lane`, `frames`, `pump` |
-//! | ordered, exactly-once records | `records` |
-//! | messages and RMA | `sending`, `receiving`, `bulk`, `push`, `pull` |
-//! | finding and keeping lanes | `contact`, `pairing`, `opening`, `lanes`, `health`, `parting` |
+//! | messages and RMA | `sending`, `receiving`, `rma` |
+//! | ordered, exactly-once records | `records`, `outbox`, `inbox`, `credit` |
+//! | large messages | `bulk`; `push` and `chunks`; `pull` and `keys` |
+//! | frames on lanes | `pump` out, `frames` in, `acks` |
+//! | meeting it | `contact`, `meeting` |
+//! | opening lanes | `pairing`, `opening`, `answering` |
+//! | keeping them | `lane`, `lanes`, `health`, `accounts` |
+//! | losing it | `watch`, `parting` |
 
+mod accounts;
+mod acks;
+mod answering;
 mod bulk;
+mod chunks;
 mod contact;
+mod credit;
 mod frames;
 mod health;
+mod inbox;
+mod keys;
 mod lane;
 mod lanes;
+mod meeting;
 mod opening;
+mod outbox;
 mod pairing;
 mod parting;
 mod pull;
@@ -21,7 +34,9 @@ mod pump;
 mod push;
 mod receiving;
 mod records;
+mod rma;
 mod sending;
+mod watch;
 
 use std::cmp::Reverse;
 
@@ -29,9 +44,10 @@ use manyrail_stripe::LaneSet;
 pub(super) use receiving::Sink;
 pub(super) use sending::Owner;
 
-use super::Map;
-use super::hub::{Hub, MIRROR, Party};
+use super::hub::{Hub, MIRROR};
+use super::routes::Party;
 use super::wire::{Profile, Seq};
+use super::{Map, Rails};
 use crate::{Address, Buffer, Error, PeerId, Time};
 
 /// What a peer did wrong, in words that follow "the peer sent".
@@ -50,9 +66,9 @@ pub(super) struct Peer {
     usable: LaneSet,
     home: usize,
 
-    outbox: records::Outbox,
-    inbox: records::Inbox,
-    credit: records::Credit,
+    outbox: outbox::Outbox,
+    inbox: inbox::Inbox,
+    credit: credit::Credit,
     /// Sends and writes that wait for the peer, by the record that began them.
     sends: Map<Seq, sending::Outgoing>,
     /// Our reads that wait for a reply, with their tokens.
@@ -69,7 +85,9 @@ pub(super) struct Peer {
 
     contact: contact::Contact,
     opener: opening::Opener,
-    watch: health::Watch,
+    offers: Vec<answering::Offer>,
+    accounts: accounts::Accounts,
+    watch: watch::Watch,
     parting: parting::Parting,
 
     /// When its timer fires next.
@@ -102,6 +120,8 @@ impl Peer {
             burst: Default::default(),
             contact: Default::default(),
             opener: Default::default(),
+            offers: Vec::new(),
+            accounts: Default::default(),
             watch: Default::default(),
             parting: Default::default(),
             due: Time::NEVER,
@@ -132,14 +152,6 @@ impl Peer {
         }
     }
 
-    fn rail_name(&self, rail: u8) -> &str {
-        let rail = self
-            .profile
-            .as_ref()
-            .and_then(|profile| profile.rails.get(usize::from(rail)));
-        rail.map_or("?", |rail| &rail.name)
-    }
-
     /// Whether anything of ours waits for this peer.
     fn is_needed(&self, hub: &Hub) -> bool {
         !(self.outbox.is_empty()
@@ -147,6 +159,23 @@ impl Peer {
             && self.reads.is_empty()
             && self.receives.is_empty())
             || hub.posted.awaits(self.id)
+    }
+
+    /// Does all that time, or a change among the lanes, has made due.
+    fn tend(&mut self, hub: &mut Hub, rails: &mut Rails) {
+        if self.lost.is_none() && !self.is_ourselves(hub) {
+            self.judge_lanes(hub, rails);
+            self.open_lanes(hub, rails);
+            self.keep_contact(hub, rails);
+            self.judge_peer(hub);
+        }
+        self.tend_parting(hub);
+        let acks = self
+            .lanes
+            .iter()
+            .map(|lane| lane.ack_due)
+            .filter(|&due| due > hub.now);
+        self.tend_by(hub, acks.min().unwrap_or(Time::NEVER));
     }
 
     /// Has `pump` called before the engine returns.

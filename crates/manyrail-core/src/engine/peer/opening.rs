@@ -7,8 +7,9 @@ use super::Peer;
 use super::lane::Lane;
 use super::pairing::{Pair, Taken, choose};
 use crate::engine::Rails;
-use crate::engine::hub::{FIRST_RAIL, Hub, Level, Party};
-use crate::engine::wire::{BadGreeting, Greeting, MAX_RAILS, printable};
+use crate::engine::hub::{FIRST_RAIL, Hub};
+use crate::engine::routes::Party;
+use crate::engine::wire::{BadGreeting, Greeting, printable};
 use crate::{LaneId, RailError, Time};
 
 /// Traffic, either way, that earns a peer all its lanes: this many bytes, or 64 messages.
@@ -39,13 +40,6 @@ enum Step {
     AwaitWelcome,
 }
 
-struct Offer {
-    line: LaneId,
-    number: u32,
-    rail: usize,
-    bytes: Vec<u8>,
-}
-
 #[derive(Default)]
 pub(super) struct Opener {
     pub leads: Option<bool>,
@@ -53,7 +47,7 @@ pub(super) struct Opener {
     pub is_known: bool,
     pairs: Vec<Pair>,
     openings: Vec<Opening>,
-    offers: Vec<Offer>,
+
     last_number: u32,
     traffic: u64,
     interested_until: Time,
@@ -78,17 +72,6 @@ impl Opener {
             .any(|opening| matches!(opening.step, Step::Relay(_)))
     }
 
-    pub(super) fn offered(&mut self, line: LaneId, number: u32, to_rail: u8, bytes: Vec<u8>) {
-        if self.leads == Some(false) && self.offers.len() < MAX_RAILS {
-            self.offers.push(Offer {
-                line,
-                number,
-                rail: FIRST_RAIL + usize::from(to_rail),
-                bytes,
-            });
-        }
-    }
-
     pub(super) fn answered(&mut self, number: u32, answer: Result<Vec<u8>, String>) {
         let awaits = |opening: &&mut Opening| {
             opening.number == number && matches!(opening.step, Step::AwaitAnswer)
@@ -111,6 +94,10 @@ impl Opener {
                 pair.failures = 0;
             }
         }
+    }
+
+    fn place_of(&self, id: LaneId) -> Option<usize> {
+        self.openings.iter().position(|opening| opening.id == id)
     }
 
     pub(super) fn abandon(&mut self, hub: &mut Hub) {
@@ -143,9 +130,7 @@ impl Peer {
                 return self.give_up(hub, self.mismatch(hub));
             }
         }
-        for offer in std::mem::take(&mut self.opener.offers) {
-            accept(hub, rails, &offer);
-        }
+        self.answer_offers(hub, rails);
         let interested = self.is_needed(hub) || hub.now < self.opener.interested_until;
         if self.opener.leads == Some(true)
             && self.opener.is_known
@@ -293,12 +278,7 @@ impl Peer {
         id: LaneId,
         greeting: Result<Greeting, BadGreeting>,
     ) {
-        let Some(place) = self
-            .opener
-            .openings
-            .iter()
-            .position(|opening| opening.id == id)
-        else {
+        let Some(place) = self.opener.place_of(id) else {
             return;
         };
         let number = self.opener.openings[place].number;
@@ -321,84 +301,15 @@ impl Peer {
         id: LaneId,
         cause: RailError,
     ) {
-        let Some(place) = self
-            .opener
-            .openings
-            .iter()
-            .position(|opening| opening.id == id)
-        else {
+        let Some(place) = self.opener.place_of(id) else {
             return;
         };
         hub.close(id);
         let pair = &mut self.opener.pairs[self.opener.openings.remove(place).pair];
         pair.failed(hub.now);
-        let (rail, peer_rail, tell) = (
-            pair.rail,
-            pair.peer_rail,
-            pair.likely && pair.failures == FAILURES_TO_TELL,
-        );
-        let text = format!(
-            "cannot open {}: {cause}",
-            self.lane_name(hub, rail, peer_rail)
-        );
-        let level = if tell && self.is_news(hub, rail) {
-            Level::Warn
-        } else {
-            Level::Debug
-        };
-        hub.tell(level, text.clone());
-        self.watch.last_cause = Some(text);
+        let is_serious = pair.likely && pair.failures == FAILURES_TO_TELL;
+        let ends = (pair.rail, pair.peer_rail);
+        self.note_not_opened(hub, ends, &cause, is_serious);
         self.tend_now(hub);
     }
-
-    /// The leader has called on one of our rails, and shown our id.
-    pub(in crate::engine) fn lane_offered(
-        &mut self,
-        hub: &mut Hub,
-        id: LaneId,
-        rail: usize,
-        peer_rail: u8,
-        number: u32,
-    ) {
-        let is_rival = |lane: &&Lane| lane.rail == rail || lane.peer_rail == peer_rail;
-        let stale = self
-            .lanes
-            .iter()
-            .filter(is_rival)
-            .any(|lane| lane.number >= number);
-        if stale
-            || self.lost.is_some()
-            || self.opener.leads != Some(false)
-            || self.tier_of(hub, rail, peer_rail).is_none()
-        {
-            return;
-        }
-        // The leader calls only on rails whose lane it has given up.
-        while let Some(rival) = self.lanes.iter().find(is_rival) {
-            self.lane_failed(hub, rival.id, RailError::broken("the peer gave it up"));
-        }
-        hub.greet(id, &Greeting::LaneWelcome { number });
-        self.add_lane(hub, id, rail, peer_rail, number);
-    }
-}
-
-/// Opens our end of an offered lane. It is a stranger's until the leader greets on it.
-fn accept(hub: &mut Hub, rails: &mut Rails, offer: &Offer) {
-    let Some(rail) = rails.get_mut(offer.rail) else {
-        return;
-    };
-    let id = hub.admit_stranger(offer.rail);
-    let answer = rail
-        .accept(id, &offer.bytes)
-        .map_err(|cause| cause.to_string());
-    if answer.is_err() {
-        hub.close(id);
-    }
-    hub.greet(
-        offer.line,
-        &Greeting::Answer {
-            number: offer.number,
-            answer,
-        },
-    );
 }

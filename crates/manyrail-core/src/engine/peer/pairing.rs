@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use super::Peer;
+use crate::engine::Rails;
 use crate::engine::hub::{FIRST_RAIL, Hub};
-use crate::engine::{Rails, Role};
-use crate::{Reach, Time};
+use crate::{Reach, Role, Time};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 /// The longest pauses between attempts: for a pair that should work, and for a mere guess.
@@ -94,13 +94,13 @@ impl Peer {
     pub(super) fn tier_of(&self, hub: &Hub, rail: usize, peer_rail: u8) -> Option<Tier> {
         let profile = self.profile.as_ref()?;
         let (ours, theirs) = (
-            hub.ports.get(rail).filter(|_| rail >= FIRST_RAIL)?,
+            hub.facts.get(rail).filter(|_| rail >= FIRST_RAIL)?,
             profile.rails.get(usize::from(peer_rail))?,
         );
         let alike =
             ours.info.kind == theirs.kind && ours.info.max_payload == theirs.max_payload as usize;
         let in_range = self.is_on_our_host(hub) || !(ours.info.host_only || theirs.host_only);
-        let tier = match (ours.mount.role, theirs.role) {
+        let tier = match (ours.role, theirs.role) {
             (Role::Local, Role::Local) if !(hub.config.named_rails || profile.named_rails) => {
                 Tier::Nearest
             }
@@ -150,7 +150,7 @@ impl Peer {
 
     /// Why no pair was found.
     pub(super) fn mismatch(&self, hub: &Hub) -> String {
-        let ours = hub.ports[FIRST_RAIL..]
+        let ours = hub.facts[FIRST_RAIL..]
             .iter()
             .map(|port| format!("{} {}", port.info.kind, port.info.name));
         let theirs = self

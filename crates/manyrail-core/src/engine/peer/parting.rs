@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Peer;
 use super::receiving::in_order;
 use super::sending::{Owner, Stage};
-use crate::engine::hub::{Hub, Level};
+use crate::engine::Level;
+use crate::engine::hub::Hub;
 use crate::engine::wire::{Body, Seq};
 use crate::{Error, PeerLost, Time};
 
@@ -166,9 +167,9 @@ impl Peer {
         while let Some(last) = self.lanes.len().checked_sub(1) {
             self.remove_lane(hub, last);
         }
-        self.hang_up(hub);
+        self.contact.hang_up(hub);
         // A server meets many peers in its life, and need keep only their names.
-        self.opener = Default::default();
+        (self.opener, self.offers) = Default::default();
         if let Some(profile) = &mut self.profile {
             profile.rails = Vec::new();
         }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use manyrail_stripe::{Policy, Scheduler};
+use manyrail_stripe::Scheduler;
 
 use super::Peer;
 use super::health::LATE_AFTER;
 use super::lane::{Cargo, FRAME_OVERHEAD, Flight, Lane};
-use crate::engine::Rails;
 use crate::engine::hub::Hub;
-use crate::engine::wire::{Body, Frame, Header, MAX_PENDING};
+use crate::engine::wire::{Frame, Header, MAX_PENDING};
+use crate::engine::{Placement, Rails};
 use crate::{MAX_HEADER, Payload, Time};
 
 /// The first sends of a burst are written at once: a lone message, or a header and its body.
@@ -125,7 +125,7 @@ impl Peer {
         }
         let mut pressing = false;
         if !self.key_requests.is_empty() {
-            self.grant_keys(hub, rails);
+            self.grant_keys(rails);
         }
         if !self.pulling.is_empty() {
             self.pull(hub, rails);
@@ -165,11 +165,13 @@ impl Peer {
             && let Some((seq, record)) = self.outbox.next()
         {
             let len = record.payload.len() as u64;
-            let lane = match record.policy {
+            let lane = match record.placement {
                 _ if self.usable.sole().is_some() => Some(self.home),
-                Policy::Fixed => Some(self.home),
-                Policy::RoundRobin => scheduler.next_in_turn(self.usable),
-                _ => scheduler.lane_for_whole(outlet.hub.now, self.usable, self.home, len),
+                Placement::Fixed => Some(self.home),
+                Placement::RoundRobin => scheduler.next_in_turn(self.usable),
+                Placement::Striping => {
+                    scheduler.lane_for_whole(outlet.hub.now, self.usable, self.home, len)
+                }
             };
             let Some(lane) = lane else { break };
             let frame = Frame::Record {
@@ -211,30 +213,5 @@ impl Peer {
                 outlet.queue(lane, frame, nothing);
             }
         }
-    }
-
-    /// Queues a record that is no message.
-    pub(super) fn send_control(&mut self, hub: &mut Hub, body: Body) {
-        self.queue_record(
-            hub,
-            body,
-            Vec::new(),
-            Policy::Striping,
-            matches!(body, Body::Goodbye { .. }),
-        );
-    }
-
-    #[inline]
-    pub(super) fn queue_record(
-        &mut self,
-        hub: &mut Hub,
-        body: Body,
-        payload: Vec<u8>,
-        policy: Policy,
-        urgent: bool,
-    ) -> u64 {
-        self.needs_tending |= self.lanes.is_empty() && self.outbox.is_empty();
-        self.stir(hub);
-        self.outbox.push(body, payload, policy, urgent)
     }
 }

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::pull::Keys;
-use super::sending::Owner;
+use super::keys::Keys;
 use super::{Fault, Peer};
 use crate::engine::hub::{Chore, Hub};
-use crate::engine::matching::{Arrival, Content, Landing};
+use crate::engine::matching::{Arrival, Content, Landing, Waiting};
 use crate::engine::ranges::Ranges;
-use crate::engine::wire::{Body, MAX_PENDING, Seq, Target, Terms, credit_cost};
-use crate::{Access, Buffer, Completion, Error, Event, Message, Purpose, RailError};
+use crate::engine::wire::{Body, Label, MAX_PENDING, Seq, Target, Terms, credit_cost};
+use crate::engine::{Completion, Event};
+use crate::{Buffer, Error, Message, Purpose, RailError};
 
 /// Far more holes than chunks in flight can leave in a message.
 const MAX_HOLES: usize = 1 << 14;
@@ -79,27 +79,18 @@ impl Peer {
         &mut self,
         hub: &mut Hub,
         seq: Seq,
-        target: Target,
-        data: Option<u64>,
+        label: Label,
         payload: &[u8],
     ) -> Result<(), Fault> {
         self.pulling.make_way(hub.now);
-        self.message_arrived(
-            hub,
-            seq,
-            target,
-            data,
-            payload.len(),
-            Content::Eager(payload),
-        )
+        self.message_arrived(hub, seq, label, payload.len(), Content::Eager(payload))
     }
 
     pub(super) fn announced(
         &mut self,
         hub: &mut Hub,
         seq: Seq,
-        target: Target,
-        data: Option<u64>,
+        label: Label,
         len: u64,
         terms: Terms,
     ) -> Result<(), Fault> {
@@ -107,8 +98,7 @@ impl Peer {
         self.message_arrived(
             hub,
             seq,
-            target,
-            data,
+            label,
             len,
             Content::Announced {
                 transfer: seq,
@@ -122,8 +112,7 @@ impl Peer {
         &mut self,
         hub: &mut Hub,
         seq: Seq,
-        target: Target,
-        data: Option<u64>,
+        label: Label,
         len: usize,
         content: Content<&[u8]>,
     ) -> Result<(), Fault> {
@@ -131,7 +120,7 @@ impl Peer {
             return Err("more messages than may wait for a receive");
         }
         self.note_traffic(hub, len as u64);
-        let tag = if let Target::Tagged(tag) = target {
+        let tag = if let Target::Tagged(tag) = label.target {
             Some(tag)
         } else {
             None
@@ -139,75 +128,58 @@ impl Peer {
         let message = Message {
             source: self.id,
             tag: tag.unwrap_or(0),
-            data,
+            data: label.data,
             len,
         };
-        let eager = matches!(content, Content::Eager(_));
-        let sink = match target {
+        let sink = match label.target {
             Target::Untagged | Target::Tagged(_) => {
                 let arrival = Arrival {
                     message,
                     tagged: tag.is_some(),
                 };
-                let Some(landing) = hub.posted.take(&arrival, &mut hub.completions) else {
-                    self.keep_unexpected(hub, arrival, content);
-                    return Ok(());
-                };
-                Sink::Receive(landing)
+                let landing = hub.posted.take(&arrival, &mut hub.completions);
+                if landing.is_none() {
+                    hub.unexpected
+                        .push(arrival, content.map(|bytes| hub.pool.copy(bytes)));
+                    self.unexpected += 1;
+                }
+                landing.map(Sink::Receive)
             }
             Target::Region { key, offset } => {
-                let view = hub.regions.view(key, offset, len as u64, Access::Write);
-                if eager || view.is_err() {
-                    self.send_control(
-                        hub,
-                        Body::Done {
-                            transfer: seq,
-                            allowed: view.is_ok(),
-                        },
-                    );
-                }
-                match view {
-                    Ok(view) => Sink::Region { key, view },
-                    Err(_) if eager => Sink::Discard(Buffer::default()),
-                    Err(_) => return Ok(()),
-                }
+                let is_eager = matches!(content, Content::Eager(_));
+                self.sink_for_write(hub, seq, (key, offset), len, is_eager)
             }
-            Target::Reply { read } => {
-                self.reads
-                    .get(&read)
-                    .filter(|read| read.0.len() == len)
-                    .ok_or("a reply that fits no read")?;
-                let (buffer, token) = self.reads.remove(&read).unwrap_or_default();
-                Sink::Read { buffer, token }
-            }
+            Target::Reply { read } => Some(self.sink_for_reply(read, len)?),
         };
-        self.deliver(hub, message, content, sink);
+        if let Some(sink) = sink {
+            self.deliver(hub, message, content, sink);
+        }
         Ok(())
     }
 
-    fn keep_unexpected(&mut self, hub: &mut Hub, arrival: Arrival, content: Content<&[u8]>) {
-        let content = match content {
-            Content::Eager(bytes) => Content::Eager(hub.pool.copy(bytes)),
-            Content::Announced { transfer, terms } => Content::Announced { transfer, terms },
-        };
-        hub.unexpected.push(arrival, content);
-        self.unexpected += 1;
-    }
-
+    /// Delivers a message that came before its receive.
     #[inline]
-    pub(in crate::engine) fn unexpected_taken(&mut self) {
+    pub(in crate::engine) fn deliver_waiting(
+        &mut self,
+        hub: &mut Hub,
+        waiting: Waiting,
+        sink: Sink,
+    ) {
         self.unexpected -= 1;
+        self.deliver(
+            hub,
+            waiting.arrival.message,
+            waiting.content.map(|bytes| bytes),
+            sink,
+        );
+        if let Content::Eager(bytes) = waiting.content {
+            hub.pool.give(bytes);
+        }
     }
 
     /// Moves a matched message into its sink: now if it is here, else by asking for it.
     #[inline]
-    pub(in crate::engine) fn deliver(
-        &mut self,
-        hub: &mut Hub,
-        message: Message,
-        content: Content<&[u8]>,
-        sink: Sink,
-    ) {
+    fn deliver(&mut self, hub: &mut Hub, message: Message, content: Content<&[u8]>, sink: Sink) {
         match content {
             Content::Eager(bytes) => {
                 sink.buffer().write(0, bytes);
@@ -322,44 +294,6 @@ impl Peer {
             );
         }
         incoming.sink.report(hub, incoming.message, error);
-    }
-
-    pub(super) fn withdrawn(&mut self, hub: &mut Hub, transfer: Seq) {
-        if self
-            .receives
-            .get(&transfer)
-            .is_some_and(|incoming| matches!(incoming.sink, Sink::Read { .. }))
-        {
-            self.end_receive(hub, transfer, Some(Error::AccessDenied));
-        }
-    }
-
-    /// Ends the peer's writes to a region and reads of it.
-    pub(in crate::engine) fn region_closed(&mut self, hub: &mut Hub, closed: u64) {
-        for transfer in in_order(
-            &self.receives,
-            |incoming| matches!(incoming.sink, Sink::Region { key, .. } if key == closed),
-        ) {
-            self.end_receive(hub, transfer, Some(Error::AccessDenied));
-        }
-        for transfer in in_order(&self.sends, |send| send.owner == Owner::Region(closed)) {
-            // Where the memory is pinned as well, only the end of their lanes stops the peer's reads.
-            while let Some(send) = self.sends.get(&transfer)
-                && let Some(lane) = self.lanes.iter().find(|lane| {
-                    send.registered
-                        .iter()
-                        .any(|registered| registered.0 == lane.rail)
-                })
-            {
-                self.lane_failed(
-                    hub,
-                    lane.id,
-                    RailError::broken("it was closed to stop a read of a closed region"),
-                );
-            }
-            self.end_send(hub, transfer, Some(Error::AccessDenied));
-            self.send_control(hub, Body::Withdraw { transfer });
-        }
     }
 }
 

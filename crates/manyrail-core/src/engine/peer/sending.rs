@@ -1,12 +1,12 @@
-//! Sends, writes and reads, from the call to the completion.
+//! Messages that we send, from the call to the completion.
 
-use manyrail_stripe::Policy;
-
-use super::{Fault, Peer};
+use super::Peer;
+use super::outbox::Record;
 use crate::engine::hub::{Chore, FIRST_RAIL, Hub};
 use crate::engine::ranges::Ranges;
-use crate::engine::wire::{Body, MAX_PENDING, Seq, Spread, Target, Terms, credit_cost};
-use crate::{Access, Buffer, Completion, Error, Event, Message, Purpose, Remote, Until};
+use crate::engine::wire::{Body, Label, MAX_PENDING, Seq, Spread, Target, Terms, credit_cost};
+use crate::engine::{Completion, Event, Placement};
+use crate::{Buffer, Error, Message, Purpose, Until};
 
 /// Who is told when a send ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,20 +73,19 @@ impl Peer {
     pub(in crate::engine) fn send(
         &mut self,
         hub: &mut Hub,
-        target: Target,
-        data: Option<u64>,
+        label: Label,
         until: Until,
         buffer: Buffer,
         owner: Owner,
     ) {
         let len = buffer.len();
         if until == Until::Matched || !self.may_send_eagerly(hub, len) {
-            return self.announce(hub, target, data, buffer, owner);
+            return self.announce(hub, label, buffer, owner);
         }
         let mut payload = hub.pool.take(len);
         buffer.append_to(&mut payload);
-        let seq = self.send_eagerly(hub, target, data, payload, until == Until::Arrived);
-        let stage = match (target, until) {
+        let seq = self.send_eagerly(hub, label, payload, until == Until::Arrived);
+        let stage = match (label.target, until) {
             (Target::Region { .. }, _) => Stage::Written,
             (_, Until::Arrived) => Stage::Arriving,
             _ => return self.report_send(hub, buffer, owner, None),
@@ -96,18 +95,12 @@ impl Peer {
     }
 
     #[inline]
-    pub(in crate::engine) fn inject(
-        &mut self,
-        hub: &mut Hub,
-        target: Target,
-        data: Option<u64>,
-        bytes: &[u8],
-    ) {
+    pub(in crate::engine) fn inject(&mut self, hub: &mut Hub, label: Label, bytes: &[u8]) {
         if self.may_send_eagerly(hub, bytes.len()) {
             let payload = hub.pool.copy(bytes);
-            self.send_eagerly(hub, target, data, payload, false);
+            self.send_eagerly(hub, label, payload, false);
         } else {
-            self.announce(hub, target, data, bytes.to_vec().into(), Owner::Nobody);
+            self.announce(hub, label, bytes.to_vec().into(), Owner::Nobody);
         }
     }
 
@@ -118,103 +111,54 @@ impl Peer {
     }
 
     #[inline]
-    fn send_eagerly(
-        &mut self,
-        hub: &mut Hub,
-        target: Target,
-        data: Option<u64>,
-        payload: Vec<u8>,
-        urgent: bool,
-    ) -> Seq {
+    fn send_eagerly(&mut self, hub: &mut Hub, label: Label, payload: Vec<u8>, urgent: bool) -> Seq {
         self.note_traffic(hub, payload.len() as u64);
         self.pushing.make_way(hub.now);
-        let policy = hub.config.policies.for_size(payload.len() as u64);
-        self.queue_record(hub, Body::Eager { target, data }, payload, policy, urgent)
+        let placement = hub.config.placements.for_size(payload.len() as u64);
+        self.queue_record(
+            hub,
+            Record {
+                body: Body::Eager(label),
+                payload,
+                placement,
+                urgent,
+            },
+        )
     }
 
-    fn announce(
-        &mut self,
-        hub: &mut Hub,
-        target: Target,
-        data: Option<u64>,
-        buffer: Buffer,
-        owner: Owner,
-    ) {
+    fn announce(&mut self, hub: &mut Hub, label: Label, buffer: Buffer, owner: Owner) {
         let len = buffer.len() as u64;
         self.note_traffic(hub, len);
-        let (spread, policy) = match hub.config.policies.for_size(len) {
-            Policy::Fixed => {
+        let (spread, placement) = match hub.config.placements.for_size(len) {
+            Placement::Fixed => {
                 let home = self
                     .lanes
                     .get(self.home)
                     .map_or(0, |lane| lane.rail.saturating_sub(FIRST_RAIL));
-                (Spread::Fixed(home as u8), Policy::Fixed)
+                (Spread::Fixed(home as u8), Placement::Fixed)
             }
-            Policy::RoundRobin => (Spread::InTurn, Policy::Striping),
-            _ => (Spread::Striped, Policy::Striping),
+            Placement::RoundRobin => (Spread::InTurn, Placement::Striping),
+            Placement::Striping => (Spread::Striped, Placement::Striping),
         };
         // What fits one frame is not worth two registrations and a round trip for the key.
         let pullable = buffer.spans().len() == 1 && buffer.len() > hub.config.eager_limit;
         let body = Body::Announce {
-            target,
-            data,
+            label,
             len,
             terms: Terms { pullable, spread },
         };
-        let seq = self.queue_record(hub, body, Vec::new(), policy, false);
+        let seq = self.queue_record(
+            hub,
+            Record {
+                placement,
+                ..Record::new(body, Vec::new())
+            },
+        );
         if let Owner::Region(key) = owner {
             hub.regions.enter(key, self.id);
         }
         self.sends
             .insert(seq, Outgoing::new(buffer, owner, Stage::Announced, spread));
-    }
-
-    pub(in crate::engine) fn read(
-        &mut self,
-        hub: &mut Hub,
-        from: Remote,
-        buffer: Buffer,
-        token: u64,
-    ) {
-        let body = Body::Read {
-            key: from.key,
-            offset: from.offset,
-            len: buffer.len() as u64,
-        };
-        let seq = self.queue_record(hub, body, Vec::new(), Policy::Striping, false);
-        self.reads.insert(seq, (buffer, token));
-    }
-
-    /// A read of our memory is answered with a message, which the peer matches to its read.
-    pub(super) fn read_requested(
-        &mut self,
-        hub: &mut Hub,
-        read: Seq,
-        key: u64,
-        offset: u64,
-        len: u64,
-    ) -> Result<(), Fault> {
-        if self.sends.len() > 2 * MAX_PENDING {
-            return Err("more reads than the limit");
-        }
-        match hub.regions.view(key, offset, len, Access::Read) {
-            Ok(view) => self.send(
-                hub,
-                Target::Reply { read },
-                None,
-                Until::Reusable,
-                view,
-                Owner::Region(key),
-            ),
-            Err(_) => self.send_control(
-                hub,
-                Body::Done {
-                    transfer: read,
-                    allowed: false,
-                },
-            ),
-        }
-        Ok(())
     }
 
     /// The peer has handled an urgent record, and all before it.

@@ -1,4 +1,5 @@
 use super::*;
+use crate::{MAX_HEADER, Role};
 
 fn record(body: Body) -> Frame {
     Frame::Record {
@@ -12,11 +13,13 @@ fn record(body: Body) -> Frame {
 fn the_longest_header_fits() {
     let most = u64::MAX;
     let body = Body::Announce {
-        target: Target::Region {
-            key: most,
-            offset: most,
+        label: Label {
+            target: Target::Region {
+                key: most,
+                offset: most,
+            },
+            data: Some(most),
         },
-        data: Some(most),
         len: most,
         terms: Terms {
             pullable: true,
@@ -42,8 +45,7 @@ fn the_longest_header_fits() {
 #[test]
 fn version_1_frames_keep_their_bytes() {
     let announce = |target, spread| Body::Announce {
-        target,
-        data: None,
+        label: Label { target, data: None },
         len: 300,
         terms: Terms {
             pullable: true,
@@ -68,10 +70,10 @@ fn version_1_frames_keep_their_bytes() {
             "040506",
         ),
         (
-            record(Body::Eager {
+            record(Body::Eager(Label {
                 target: Target::Tagged(7),
                 data: Some(9),
-            }),
+            })),
             "0203000001070109",
         ),
         (

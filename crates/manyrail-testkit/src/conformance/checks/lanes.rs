@@ -1,9 +1,9 @@
 //! Lanes open, stay apart, and close.
 
-use manyrail_core::{MAX_PAYLOAD, MIN_PAYLOAD, Reach};
+use manyrail_core::Reach;
 
 use super::Verdict;
-use crate::conformance::bench::{Bench, MAX_HANDSHAKE};
+use crate::conformance::bench::Bench;
 use crate::conformance::frames::Frame;
 use crate::conformance::rule::{Checked, Rule};
 
@@ -12,14 +12,8 @@ pub(super) fn info(bench: &mut Bench) -> Checked<Verdict> {
         let other = bench.ends[1 - side].info.clone();
         let end = &mut bench.ends[side];
         let info = &end.info;
-        let is_named = !info.name.is_empty() && !info.kind.is_empty();
-        Rule::Limits.require(is_named, "the name or the kind is empty")?;
-        let advert_fits = info.advert.len() <= MAX_HANDSHAKE;
-        Rule::Limits.require(advert_fits, "the advert is over 512 bytes")?;
-        Rule::Limits.require(
-            (MIN_PAYLOAD..=MAX_PAYLOAD).contains(&info.max_payload),
-            "`max_payload` is not from MIN_PAYLOAD to MAX_PAYLOAD",
-        )?;
+        info.flaw()
+            .map_or(Ok(()), |flaw| Err(Rule::Limits.broken(flaw)))?;
         Rule::Limits.require(
             (info.nominal_rate).is_none_or(|rate| rate.is_finite() && rate > 0.0),
             "`nominal_rate` is not a positive number",

@@ -1,9 +1,10 @@
 //! A rail uses the engine's memory as it is told to, and stops when it is told to.
 
-use manyrail_core::Purpose;
 use std::rc::Rc;
 
-use super::Verdict;
+use manyrail_core::Purpose;
+
+use super::{Verdict, reads};
 use crate::conformance::bench::{Bench, Lane, Polling};
 use crate::conformance::frames::{self, BULK, Frame, noise};
 use crate::conformance::memory::Block;
@@ -164,4 +165,14 @@ fn end_a_source(bench: &mut Bench, before_close: fn(&mut Bench, Lane)) -> Checke
     let arrived = bench.close(far).arrived;
     frames::compare(&frames, &arrived).map_err(|breach| breach.changed_means(Rule::CloseFence))?;
     Ok(Verdict::Passed)
+}
+
+/// Without the promise, the engine would use nothing of what the checks above have found sound.
+pub(super) fn zero_copy(bench: &mut Bench) -> Checked<Verdict> {
+    if bench.ends.iter().all(|end| end.zero_copy) {
+        return Ok(Verdict::Passed);
+    }
+    let in_vain = "the rail has `remote_reads` but no `zero_copy`, so the engine would make none";
+    Rule::Reads.require(!reads::has_reads(bench), in_vain)?;
+    Ok(Verdict::Skipped)
 }

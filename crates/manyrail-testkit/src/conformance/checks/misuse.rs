@@ -1,10 +1,9 @@
 //! Unknown lanes and malformed handshakes harm nothing.
 
-use manyrail_core::Purpose;
-use manyrail_core::Read;
+use manyrail_core::{MAX_HANDSHAKE, Purpose, Read};
 
 use super::Verdict;
-use crate::conformance::bench::{Bench, Lane, MAX_HANDSHAKE};
+use crate::conformance::bench::{Bench, Lane};
 use crate::conformance::frames::{Frame, noise};
 use crate::conformance::rule::{Checked, Rule};
 

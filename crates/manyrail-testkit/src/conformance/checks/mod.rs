@@ -46,4 +46,5 @@ pub(super) const CHECKS: &[(&str, Check)] = &[
     ("garbage offers and answers", misuse::garbage_handshakes),
     ("waking", sleeping::waking),
     ("idling", sleeping::idling),
+    ("zero copy", lending::zero_copy),
 ];

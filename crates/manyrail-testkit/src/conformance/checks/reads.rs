@@ -2,15 +2,13 @@
 
 use std::rc::Rc;
 
-use manyrail_core::{Purpose, Read, Registration, RemoteReads, Span};
+use manyrail_core::{MAX_KEY, Purpose, Read, Registration, RemoteReads, Span};
 
 use super::Verdict;
 use crate::conformance::bench::{Bench, Lane};
 use crate::conformance::frames::{BULK, Frame, noise};
 use crate::conformance::memory::Block;
 use crate::conformance::rule::{Checked, Rule};
-
-const MAX_KEY: usize = 64;
 
 pub(super) fn has_reads(bench: &mut Bench) -> bool {
     let mut ends = bench.ends.iter_mut();
@@ -153,7 +151,11 @@ pub(super) fn pinned(bench: &mut Bench) -> Checked<Verdict> {
         )?;
         deregister(bench, far, part.handle)?;
     }
+    // A program may drop pinned memory's handle while a transfer in it goes on.
+    let part = register(bench, far, memory, Purpose::Source)?;
     reads(bench, far, "unpin")?.unpin(memory);
+    pull(bench, near, &part.key, source, &[(0, len)])?;
+    deregister(bench, far, part.handle)?;
     pull_once(bench, near, far)?;
     Ok(Verdict::Passed)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use ledger::Ledger;
 use manyrail_core::Role;
-use manyrail_core::engine::{Config, Policy};
+use manyrail_core::engine::{Config, Placement};
 use manyrail_testkit::sim::{Cable, Plug, Sim};
 
 use crate::support::ms;
@@ -75,12 +75,12 @@ fn build(rng: &mut Rng, hosts: usize, cables: usize) -> Sim {
         config.eager_limit = pick(rng, &[0, 4 << 10, 64 << 10]);
         config.peer_timeout = ms(600_000);
         let policies = [
-            Policy::Striping,
-            Policy::Striping,
-            Policy::Fixed,
-            Policy::RoundRobin,
+            Placement::Striping,
+            Placement::Striping,
+            Placement::Fixed,
+            Placement::RoundRobin,
         ];
-        config.policies = [2000, u64::MAX]
+        config.placements = [2000, u64::MAX]
             .into_iter()
             .map(|bound| (bound, pick(rng, &policies)))
             .collect();

@@ -1,0 +1,167 @@
+//! What a transport implements to become a rail.
+
+mod events;
+mod info;
+mod reads;
+mod zero_copy;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub use events::{Events, Place, RailError};
+pub use info::{RailInfo, Reach};
+pub use reads::{Read, Registration, RemoteReads};
+pub use zero_copy::ZeroCopy;
+
+use crate::{Payload, Span, Time};
+
+/// The longest header that the engine sends.
+pub const MAX_HEADER: usize = 128;
+/// Every rail carries payloads of at least this size.
+pub const MIN_PAYLOAD: usize = 1 << 10;
+/// The engine sends no payload longer than this, whatever a rail allows.
+pub const MAX_PAYLOAD: usize = 1 << 20;
+/// The longest advert, offer or answer.
+pub const MAX_HANDSHAKE: usize = 512;
+/// The longest [`Registration::key`].
+pub const MAX_KEY: usize = 64;
+
+/// Names a lane between the engine and a rail. An id is never used again for another lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneId(u64);
+
+impl LaneId {
+    /// The id that gave `bits`. A test of a rail may make ids up.
+    #[inline]
+    pub const fn from_bits(bits: u64) -> LaneId {
+        LaneId(bits)
+    }
+
+    /// The id as a number, to leave with the kernel or a device. All 64 bits count.
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+}
+
+/// One opened port, which carries frames over *lanes*: connections to rails of other endpoints.
+///
+/// A frame is a header and a payload, both opaque. The header has 1 to [`MAX_HEADER`] bytes; the
+/// payload may be empty. The rules, which `manyrail_testkit::conformance` checks:
+///
+/// 1. Frames arrive in the order sent on their lane, once each, unchanged and with their bounds.
+/// 2. A lane that cannot keep rule 1 delivers nothing more. It should say so, by
+///    [`Events::failed`]; the engine finds silent loss by itself, only later.
+/// 3. No call blocks, and no input causes a panic. Lanes that the rail does not know are ignored.
+/// 4. Once [`close`](Rail::close) or [`recall`](Rail::recall) returns, or the rail is dropped, the
+///    memory concerned is neither read nor written again.
+///
+/// The engine does the rest: pairing, striping, ordering across lanes, credit and failover.
+///
+/// Only a rail that gives [`zero_copy`](Rail::zero_copy) is lent any memory, so any other keeps rule 4
+/// for free. A rail that wraps another should pass on the provided methods too.
+pub trait Rail: Send {
+    /// Who this rail is. Asked once.
+    fn info(&self) -> RailInfo;
+
+    /// A hint of whether the rail that published `advert` can be reached from this one.
+    fn reach(&self, advert: &[u8]) -> Reach {
+        let _ = advert;
+        Reach::Possible
+    }
+
+    /// Starts to open `lane` to the rail that published `advert`.
+    ///
+    /// A rail that can call the other by itself returns `None`, and frames may be sent at once; the
+    /// other end announces the lane with [`Events::accepted`]. A rail that needs an exchange first
+    /// returns an offer, of at most [`MAX_HANDSHAKE`] bytes, which the engine takes to
+    /// [`accept`](Rail::accept).
+    ///
+    /// Adverts, offers and answers come over the network, and may be malformed.
+    fn connect(&mut self, lane: LaneId, advert: &[u8]) -> Result<Option<Vec<u8>>, RailError>;
+
+    /// Opens the far end of an offered lane. The answer, which has the same limit, is taken to
+    /// [`confirm`](Rail::confirm). Nothing is sent from this end until a frame has arrived at it.
+    fn accept(&mut self, lane: LaneId, offer: &[u8]) -> Result<Vec<u8>, RailError> {
+        let _ = (lane, offer);
+        Err(RailError::broken("this rail takes no offers"))
+    }
+
+    /// Finishes opening an offered lane. Frames may be sent at once.
+    fn confirm(&mut self, lane: LaneId, answer: &[u8]) -> Result<(), RailError> {
+        let _ = (lane, answer);
+        Err(RailError::broken("this rail makes no offers"))
+    }
+
+    /// Queues a frame. It may wait for [`flush`](Rail::flush).
+    ///
+    /// A rail queues whatever it is given: the engine bounds what is in flight. A failure is
+    /// reported by a later [`poll`](Rail::poll). The header must be copied, and so must a payload
+    /// that is not [lent](Payload::lent).
+    fn send(&mut self, lane: LaneId, header: &[u8], payload: Payload<'_>);
+
+    /// Starts all queued frames and reads on their way, since no poll may follow for a while. What
+    /// does not fit goes in later polls, with no further flush.
+    fn flush(&mut self) {}
+
+    /// Does a bounded amount of work, and reports what happened. Every rail is polled in every
+    /// round of progress, so a poll with nothing to do must be cheap.
+    fn poll(&mut self, now: Time, events: &mut dyn Events);
+
+    /// Asks to be lent users' memory, in place of copies: by [`Payload::lent`], [`Place::Into`] and
+    /// [`remote_reads`](Rail::remote_reads). Asked once.
+    fn zero_copy(&self) -> Option<ZeroCopy<Self>>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// Takes `memory` back from `lane`, which lives on, in one direction only. For a
+    /// [`Purpose::Source`], [lent](Payload::lent) frames that are still to be sent from it must be
+    /// copied. For a [`Purpose::Destination`], the rest of a frame that is arriving there must be
+    /// dropped, as if it had got [`Place::Skip`].
+    ///
+    /// A rail that keeps no lent payload and never calls `place` has nothing to do.
+    fn recall(&mut self, lane: LaneId, memory: Span, purpose: Purpose) {
+        let _ = (lane, memory, purpose);
+    }
+
+    /// Ends `lane` and forgets it, with no further event. Queued frames may be lost.
+    fn close(&mut self, lane: LaneId);
+
+    /// Asks whether the far *host* has failed to acknowledge `lane` for about `patience`. The
+    /// engine asks when a lane is silent, to tell a dead path from a process that is only stopped.
+    fn check(&mut self, lane: LaneId, patience: Duration) -> Result<(), RailError> {
+        let _ = (lane, patience);
+        Ok(())
+    }
+
+    /// A descriptor that is readable when a poll has work, once [`arm`](Rail::arm) was called. It
+    /// stays the same for the rail's life. A rail without one is polled each millisecond.
+    fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Prepares for a sleep on [`wait_fd`](Rail::wait_fd). Returns how long that may last:
+    /// zero if there is work already, [`Duration::MAX`] if the descriptor tells of everything. Work
+    /// is a call, a frame, a failure, a finished read, or room for what is queued. An idle rail must
+    /// allow a sleep, though none need follow.
+    fn arm(&mut self) -> Duration {
+        Duration::MAX
+    }
+
+    /// The rail's one-sided reads, if it has them. Large messages are then pulled, not pushed.
+    fn remote_reads(&mut self) -> Option<&mut dyn RemoteReads> {
+        None
+    }
+}
+
+/// What a transfer does with memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It is sent, or a peer reads it. It may be read-only.
+    Source,
+    /// It is received into.
+    Destination,
+}

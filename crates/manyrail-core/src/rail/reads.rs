@@ -1,0 +1,79 @@
+//! One-sided reads, which a rail may add.
+
+use crate::{LaneId, Purpose, RailError, Span};
+
+/// One-sided reads of a peer's memory, as RDMA offers them. They need [`Rail::zero_copy`](crate::Rail::zero_copy).
+pub trait RemoteReads {
+    /// The most bytes in one [`read`](RemoteReads::read).
+    fn max_read(&self) -> usize;
+
+    /// Registers `memory`, which is never empty, for one transfer. On an error the message is
+    /// pushed in frames instead.
+    fn register(&mut self, memory: Span, purpose: Purpose) -> Result<Registration, RailError>;
+
+    /// Undoes [`register`](RemoteReads::register). Nobody can use the memory through it afterwards:
+    /// a read with its key fails, as does any read that reaches outside registered memory.
+    fn deregister(&mut self, handle: u64);
+
+    /// Registers `memory` until [`unpin`](RemoteReads::unpin), so that transfers within it are spared
+    /// the cost. Peers that were sent any of it may be able to read all of it meanwhile.
+    fn pin(&mut self, memory: Span) -> Result<(), RailError> {
+        let _ = memory;
+        Ok(())
+    }
+
+    /// Undoes one [`pin`](RemoteReads::pin) of the same memory. Registrations within it stay good
+    /// until they are undone themselves.
+    fn unpin(&mut self, memory: Span) {
+        let _ = memory;
+    }
+
+    /// Queues a read on `lane`. Reads on a lane finish in order, each reported by
+    /// [`read_done`](crate::Events::read_done) once all its bytes are in place; a read that fails,
+    /// fails the lane.
+    fn read(&mut self, lane: LaneId, read: Read<'_>);
+}
+
+/// Memory that a rail has registered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Registration {
+    /// Names the registration to the rail that made it.
+    pub handle: u64,
+    /// What a peer's rail needs to read a [`Purpose::Source`]: at most
+    /// [`MAX_KEY`](crate::MAX_KEY) bytes.
+    pub key: Vec<u8>,
+}
+
+impl Registration {
+    /// Memory that the rail knows by `handle`, and peers by `key`.
+    pub fn new(handle: u64, key: Vec<u8>) -> Registration {
+        Registration { handle, key }
+    }
+}
+
+/// One read of a peer's registered memory into ours.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Read<'a> {
+    /// Where the bytes go, and so how many.
+    pub into: Span,
+    /// The [`Registration::handle`] that covers `into`.
+    pub handle: u64,
+    /// The peer's [`Registration::key`]. It came over the network, and may be malformed.
+    pub key: &'a [u8],
+    /// Where in the peer's registered memory the read starts.
+    pub offset: u64,
+}
+
+impl<'a> Read<'a> {
+    /// A read, as the engine makes it. For tests of rails.
+    pub fn new(into: Span, handle: u64, key: &'a [u8], offset: u64) -> Read<'a> {
+        Read {
+            into,
+            handle,
+            key,
+            offset,
+        }
+    }
+}
