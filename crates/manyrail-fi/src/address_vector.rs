@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::address_table::AddressTable;
 use crate::domain::Domain;
+use crate::driver::Drivers;
 use crate::error::{Result, require, system_errno};
 use crate::event_queue::EventQueue;
 use crate::lock;
 use crate::name::Name;
-use crate::port::Ports;
 use crate::shared_names::SharedNames;
 use crate::sys::*;
 
@@ -17,7 +17,7 @@ const MAX_MAP: usize = 1 << 20;
 pub(crate) struct AddressVector {
     pub(crate) domain: Arc<Domain>,
     pub(crate) table: Mutex<AddressTable>,
-    pub(crate) ports: Ports,
+    pub(crate) drivers: Drivers,
     /// Whether insertions are reported to `events` in place of the caller.
     pub(crate) asynchronous: bool,
     pub(crate) events: OnceLock<Arc<EventQueue>>,
@@ -30,7 +30,7 @@ impl AddressVector {
         AddressVector {
             domain,
             table: Mutex::default(),
-            ports: Ports::default(),
+            drivers: Drivers::default(),
             asynchronous,
             events: OnceLock::new(),
             map: Vec::new(),
@@ -51,7 +51,7 @@ impl AddressVector {
             FI_EINVAL,
         )?;
         // A number must not be reused before `remove` has made every endpoint forget it.
-        let _ports = self.ports.lock();
+        let _drivers = self.drivers.lock();
         lock(&self.table).insert(name)
     }
 
@@ -61,14 +61,14 @@ impl AddressVector {
 
     /// Removes all of `numbers` that are entries, and fails if any was not.
     pub(crate) fn remove(&self, numbers: &[fi_addr_t]) -> Result {
-        let ports = self.ports.lock();
+        let drivers = self.drivers.lock();
         let mut table = lock(&self.table);
         // Other processes could not be made to forget them.
         require(!table.is_shared(), FI_ENOSYS)?;
         let removed = numbers.iter().filter(|&&n| table.remove(n)).count();
         drop(table);
-        for port in ports.iter() {
-            port.with(|_, ledger| numbers.iter().for_each(|&n| ledger.peers.forget(n)));
+        for driver in drivers.iter() {
+            driver.with(|_, ledger| numbers.iter().for_each(|&n| ledger.peers.forget(n)));
         }
         require(removed == numbers.len(), FI_EINVAL)
     }

@@ -8,39 +8,21 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
-use manyrail::PeerId;
-
 use crate::domain::Domain;
-use crate::error::{Errno, Result};
+use crate::driver::Driver;
+use crate::entry::Entry;
+use crate::error::Result;
 use crate::lock;
 use crate::peers::NO_ADDRESS;
-use crate::port::Port;
 use crate::sys::*;
 use crate::wait::{WaitObject, Waitable, read_blocking};
 
 /// The most bytes of text that come with an error entry.
 pub(crate) const MAX_ERROR_TEXT: usize = 256;
 
-#[derive(Default)]
-pub(crate) struct Entry {
-    pub(crate) context: usize,
-    pub(crate) flags: u64,
-    pub(crate) len: usize,
-    pub(crate) buf: usize,
-    pub(crate) data: u64,
-    pub(crate) tag: u64,
-    pub(crate) source: Option<PeerId>,
-    /// Zero for success.
-    pub(crate) errno: Errno,
-    /// The bytes that a truncation dropped.
-    pub(crate) overflow: usize,
-    /// What the number does not say: which peer was lost, and why.
-    pub(crate) detail: Option<Box<str>>,
-}
-
 /// One endpoint's entries for this queue.
 struct Feed {
-    port: Arc<Port>,
+    driver: Arc<Driver>,
     outbox: usize,
 }
 
@@ -77,21 +59,25 @@ impl CompletionQueue {
     }
 
     /// Gives the number of the endpoint's outbox for this queue, which is made if need be.
-    pub(crate) fn attach(&self, port: &Arc<Port>) -> usize {
+    pub(crate) fn attach(&self, driver: &Arc<Driver>) -> usize {
         let mut feeds = lock(&self.feeds);
-        if let Some(feed) = feeds.open.iter().find(|feed| Arc::ptr_eq(&feed.port, port)) {
+        if let Some(feed) = feeds
+            .open
+            .iter()
+            .find(|feed| Arc::ptr_eq(&feed.driver, driver))
+        {
             return feed.outbox;
         }
-        let outbox = port.with(|_, ledger| ledger.add_outbox(self.wait.bell.clone()));
-        let port = port.clone();
-        feeds.open.push(Feed { port, outbox });
+        let outbox = driver.with(|_, ledger| ledger.add_outbox(self.wait.bell.clone()));
+        let driver = driver.clone();
+        feeds.open.push(Feed { driver, outbox });
         outbox
     }
 
-    pub(crate) fn detach(&self, port: &Arc<Port>) {
+    pub(crate) fn detach(&self, driver: &Arc<Driver>) {
         let Feeds { open, left } = &mut *lock(&self.feeds);
-        for feed in open.extract_if(.., |feed| Arc::ptr_eq(&feed.port, port)) {
-            port.with(|engine, ledger| {
+        for feed in open.extract_if(.., |feed| Arc::ptr_eq(&feed.driver, driver)) {
+            driver.with(|engine, ledger| {
                 for entry in ledger.outboxes[feed.outbox].entries.drain(..) {
                     let source = entry.source.map(|peer| ledger.peers.number(engine, peer));
                     left.push_back((entry, source.unwrap_or(NO_ADDRESS)));
@@ -124,7 +110,7 @@ impl CompletionQueue {
             feeds.left.pop_front();
         }
         for feed in &feeds.open {
-            feed.port.progress_then(|engine, ledger| {
+            feed.driver.progress_then(|engine, ledger| {
                 let entries = &mut ledger.outboxes[feed.outbox].entries;
                 while let Some(entry) = entries.front()
                     && is_taken(entry, count)
@@ -155,7 +141,7 @@ impl CompletionQueue {
             return feeds.left.pop_front().ok_or(FI_EAGAIN);
         }
         let found = feeds.open.iter().find_map(|feed| {
-            feed.port.with(|engine, ledger| {
+            feed.driver.with(|engine, ledger| {
                 let entries = &mut ledger.outboxes[feed.outbox].entries;
                 entries.front().filter(|entry| entry.errno != 0)?;
                 let entry = entries.pop_front()?;
@@ -201,6 +187,6 @@ impl Waitable for CompletionQueue {
 
     fn hand_over(&self) {
         let feeds = lock(&self.feeds);
-        feeds.open.iter().for_each(|feed| feed.port.hand_over());
+        feeds.open.iter().for_each(|feed| feed.driver.hand_over());
     }
 }

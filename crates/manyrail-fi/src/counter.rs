@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::domain::Domain;
+use crate::driver::Drivers;
 use crate::error::Result;
-use crate::port::Ports;
 use crate::sys::{FI_EAVAIL, FI_ETIMEDOUT};
 use crate::wait::{WaitObject, Waitable, block};
 
@@ -27,7 +27,7 @@ impl Tally {
 
 pub(crate) struct Counter {
     pub(crate) domain: Arc<Domain>,
-    pub(crate) ports: Ports,
+    pub(crate) drivers: Drivers,
     wait: WaitObject,
     tallies: [AtomicU64; 2],
     unread: AtomicBool,
@@ -38,7 +38,7 @@ impl Counter {
     pub(crate) fn new(domain: Arc<Domain>, wait: WaitObject) -> Counter {
         Counter {
             domain,
-            ports: Ports::default(),
+            drivers: Drivers::default(),
             wait,
             tallies: Default::default(),
             unread: AtomicBool::new(false),
@@ -81,7 +81,10 @@ impl Counter {
     }
 
     fn progress(&self) {
-        self.ports.lock().iter().for_each(|port| port.progress());
+        self.drivers
+            .lock()
+            .iter()
+            .for_each(|driver| driver.progress());
     }
 
     /// Waits until the successes reach `threshold`, or the errors change.
@@ -113,6 +116,9 @@ impl Waitable for Counter {
     }
 
     fn hand_over(&self) {
-        self.ports.lock().iter().for_each(|port| port.hand_over());
+        self.drivers
+            .lock()
+            .iter()
+            .for_each(|driver| driver.hand_over());
     }
 }

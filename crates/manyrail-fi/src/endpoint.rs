@@ -12,12 +12,12 @@ use crate::address_vector::AddressVector;
 use crate::completion_queue::CompletionQueue;
 use crate::counter::Counter;
 use crate::domain::Domain;
+use crate::driver::{Driver, OPEN};
 use crate::error::{Errno, Result, complain, require, system_errno};
 use crate::event_queue::EventQueue;
 use crate::ledger::{COUNTED, Ledger, Side};
 use crate::lock;
 use crate::name::Name;
-use crate::port::{OPEN, Port};
 use crate::sys::*;
 
 /// The least room that keeps a multi-receive buffer posted, until the program says otherwise.
@@ -45,7 +45,7 @@ pub(crate) enum Bound {
 }
 
 pub(crate) struct Endpoint {
-    pub(crate) port: Arc<Port>,
+    pub(crate) driver: Arc<Driver>,
     pub(crate) domain: Arc<Domain>,
     pub(crate) inject_size: usize,
     bound: Mutex<Vec<Bound>>,
@@ -62,21 +62,21 @@ impl Endpoint {
         if !settings.source.ip().is_unspecified() {
             builder = builder.contact_points([settings.source.ip()]);
         }
-        let port = builder
+        let driver = builder
             .drive(Ledger::default())
             .map_err(|error| refuse(&error))?;
-        let host = port.address().host();
-        port.with(|_, ledger| {
+        let host = driver.address().host();
+        driver.with(|_, ledger| {
             ledger.caps = settings.caps;
             ledger.peers.host = host;
             ledger.transmit.defaults = settings.transmit_flags;
             ledger.receive.defaults = settings.receive_flags;
             ledger.min_multi_recv = MIN_MULTI_RECV;
         });
-        let port = Arc::new(port);
-        OPEN.add(&port);
+        let driver = Arc::new(driver);
+        OPEN.add(&driver);
         Ok(Endpoint {
-            port,
+            driver,
             domain,
             inject_size: settings.inject_size,
             bound: Mutex::default(),
@@ -104,7 +104,7 @@ impl Endpoint {
             ledger.peers.vector = Some(vector.clone());
             Ok::<_, Errno>(())
         })?;
-        vector.ports.add(&self.port);
+        vector.drivers.add(&self.driver);
         Ok(())
     }
 
@@ -115,7 +115,7 @@ impl Endpoint {
         require(known, FI_EBADFLAGS)?;
         let free = |ledger: &mut Ledger| sides(ledger, flags).all(|side| side.outbox.is_none());
         require(self.ledger(free), FI_EINVAL)?;
-        let outbox = queue.attach(&self.port);
+        let outbox = queue.attach(&self.driver);
         self.ledger(|ledger| {
             for side in sides(ledger, flags) {
                 side.outbox = Some(outbox);
@@ -133,7 +133,7 @@ impl Endpoint {
             ledger.counters.push((flags, counter.clone()));
             Ok::<_, Errno>(())
         })?;
-        counter.ports.add(&self.port);
+        counter.drivers.add(&self.driver);
         Ok(())
     }
 
@@ -151,7 +151,7 @@ impl Endpoint {
             Ok::<_, Errno>(std::mem::replace(&mut ledger.enabled, true))
         })?;
         if !was_enabled {
-            self.domain.admit(&self.port);
+            self.domain.admit(&self.driver);
         }
         Ok(())
     }
@@ -167,14 +167,14 @@ impl Endpoint {
     }
 
     pub(crate) fn ledger<T>(&self, act: impl FnOnce(&mut Ledger) -> T) -> T {
-        self.port.with(|_, ledger| act(ledger))
+        self.driver.with(|_, ledger| act(ledger))
     }
 
     /// Learns which peer an entry that holds only a host and port stands for.
     #[cold]
     pub(crate) fn ask(&self, number: fi_addr_t, place: SocketAddr) -> Result {
         let first = *(lock(&self.unanswered).entry(place)).or_insert_with(Instant::now);
-        self.port.hand_over();
+        self.driver.hand_over();
         let answer = manyrail::lookup(place, ASK_FOR);
         require(answer.is_ok() || first.elapsed() > ASK_IN_ALL, FI_EAGAIN)?;
         lock(&self.unanswered).remove(&place);
@@ -184,7 +184,7 @@ impl Endpoint {
             ));
             FI_EHOSTUNREACH
         })?;
-        self.port.with(|engine, ledger| {
+        self.driver.with(|engine, ledger| {
             // The entry may have been removed meanwhile.
             if ledger.peers.name(number) == Some(Name::Place(place)) {
                 ledger.peers.pair(number, engine.peer(&address));
@@ -196,8 +196,8 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        OPEN.remove(&self.port);
-        self.domain.dismiss(&self.port);
+        OPEN.remove(&self.driver);
+        self.domain.dismiss(&self.driver);
         // Operations that are cut short by the close get no completion.
         self.ledger(|ledger| {
             (ledger.transmit.outbox, ledger.receive.outbox) = (None, None);
@@ -205,9 +205,9 @@ impl Drop for Endpoint {
         });
         for object in lock(&self.bound).drain(..) {
             match object {
-                Bound::Vector(vector) => vector.ports.remove(&self.port),
-                Bound::Queue(queue) => queue.detach(&self.port),
-                Bound::Counter(counter) => counter.ports.remove(&self.port),
+                Bound::Vector(vector) => vector.drivers.remove(&self.driver),
+                Bound::Queue(queue) => queue.detach(&self.driver),
+                Bound::Counter(counter) => counter.drivers.remove(&self.driver),
                 Bound::Events(_) => {}
             }
         }

@@ -10,9 +10,9 @@ use manyrail::{Error, Message};
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 use crate::bell::Bell;
-use crate::completion_queue::Entry;
 use crate::counter::Counter;
-use crate::error::errno;
+use crate::entry::Entry;
+
 use crate::peers::Peers;
 use crate::sys::*;
 
@@ -236,40 +236,5 @@ impl Operation {
             entry.fail(error);
         }
         entry
-    }
-}
-
-impl Entry {
-    #[inline]
-    pub(crate) fn bare(context: usize, flags: u64) -> Entry {
-        Entry {
-            context,
-            flags,
-            ..Entry::default()
-        }
-    }
-
-    #[inline]
-    pub(crate) fn about(context: usize, flags: u64, message: Message) -> Entry {
-        let flags = flags | message.data.map_or(0, |_| FI_REMOTE_CQ_DATA);
-        Entry {
-            len: message.len,
-            data: message.data.unwrap_or(0),
-            tag: message.tag,
-            source: Some(message.source),
-            ..Entry::bare(context, flags)
-        }
-    }
-
-    #[cold]
-    fn fail(&mut self, error: &Error) {
-        self.errno = errno(error);
-        match *error {
-            Error::Truncated { message, kept } => {
-                (self.len, self.overflow) = (kept, message.len.saturating_sub(kept));
-            }
-            Error::Cancelled | Error::AccessDenied => {}
-            _ => self.detail = Some(error.to_string().into()),
-        }
     }
 }

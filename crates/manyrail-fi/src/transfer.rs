@@ -3,8 +3,8 @@
 use manyrail::driver::{Buffer, Engine};
 use manyrail::{Envelope, Error, Filter, Remote, Until};
 
-use crate::completion_queue::Entry;
 use crate::endpoint::Endpoint;
+use crate::entry::Entry;
 use crate::error::{Result, errno, require};
 use crate::ledger::{Ledger, Operation, Side};
 use crate::memory::Memory;
@@ -63,7 +63,7 @@ impl Endpoint {
     #[inline]
     fn post(&self, act: impl Fn(&mut Engine, &mut Ledger) -> Result<(), Stop>) -> Result {
         loop {
-            let outcome = self.port.with(|engine, ledger| {
+            let outcome = self.driver.with(|engine, ledger| {
                 require(ledger.enabled, FI_EOPBADSTATE)?;
                 act(engine, ledger)
             });
@@ -134,7 +134,7 @@ impl Endpoint {
 
     /// Cancels one receive with this context, if there is one that no message has matched.
     pub(crate) fn cancel(&self, context: usize) -> Result {
-        let cancelled = self.port.with(|engine, ledger| {
+        let cancelled = self.driver.with(|engine, ledger| {
             (ledger.receives_with(context)).any(|receive| engine.cancel(receive))
         });
         require(cancelled, FI_ENOENT)

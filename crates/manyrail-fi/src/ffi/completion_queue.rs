@@ -7,12 +7,13 @@ use super::event_queue::text_of;
 use super::object::{Class, behind, open, share, table};
 use super::wait::{wait_object, waitable_base};
 use super::{count, describe, get, or_else, put_text, status};
-use crate::completion_queue::{CompletionQueue, Entry};
+use crate::completion_queue::CompletionQueue;
+use crate::entry::Entry;
 use crate::error::{Result, require};
 use crate::lock;
 use crate::offer::api;
+use crate::sets::enlist;
 use crate::sys::*;
-use crate::wait::enlist;
 
 /// The `prov_errno` of an entry whose `err_data` is a sentence. That of any other is its `err`.
 const SEE_TEXT: c_int = 1 << 16;
@@ -164,21 +165,23 @@ unsafe extern "C" fn readerr(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u
         (*out).err = entry.errno;
         (*out).prov_errno = entry.detail.as_ref().map_or(entry.errno, |_| SEE_TEXT);
         let sized = version >= api(1, 5);
-        let mut room = if sized { (*out).err_data_size } else { 0 };
-        if room == 0 {
-            // With no room given the pointer is ours to set, and may hold anything.
-            (*out).err_data = null_mut();
-        }
-        let mut written = 0;
-        if let Some(detail) = entry.detail {
-            let mut ours = lock(&queue.error_text);
-            if (*out).err_data.is_null() {
-                ((*out).err_data, room) = (ours.as_mut_ptr().cast(), ours.len());
+        let room = if sized { (*out).err_data_size } else { 0 };
+        let mut copied = 0;
+        match (entry.detail, room > 0 && !(*out).err_data.is_null()) {
+            (Some(detail), true) => {
+                copied = put_text((*out).err_data.cast(), room, detail.as_bytes())
             }
-            written = put_text((*out).err_data.cast(), room, detail.as_bytes());
+            (None, true) => {}
+            // The size stays zero, or an entry that is used again would offer us our own buffer.
+            (Some(detail), false) => {
+                let mut ours = lock(&queue.error_text);
+                put_text(ours.as_mut_ptr().cast(), ours.len(), detail.as_bytes());
+                (*out).err_data = ours.as_mut_ptr().cast();
+            }
+            (None, false) => (*out).err_data = null_mut(),
         }
         if sized {
-            (*out).err_data_size = written;
+            (*out).err_data_size = copied;
         }
         if version >= api(1, 20) {
             out.add(1).cast::<fi_addr_t>().write(source);

@@ -7,8 +7,8 @@ use super::wait::{wait_object, waitable_base};
 use super::{get, or_else, status};
 use crate::counter::{Counter, Tally};
 use crate::error::require;
+use crate::sets::enlist;
 use crate::sys::*;
-use crate::wait::enlist;
 
 impl Class for Counter {
     type Face = fid_cntr;

@@ -153,7 +153,7 @@ unsafe extern "C" fn getname(endpoint: *mut fid, out: *mut c_void, len: *mut usi
     // SAFETY: the contract.
     status(|| unsafe {
         let endpoint = behind::<Endpoint>(endpoint)?;
-        let name = Name::Endpoint(endpoint.port.address());
+        let name = Name::Endpoint(endpoint.driver.address());
         let bytes = endpoint.domain.format.write(name);
         let written = put_bytes(out.cast(), get(len)?, &bytes);
         put(len, bytes.len())?;

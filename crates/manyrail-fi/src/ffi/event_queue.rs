@@ -9,8 +9,9 @@ use super::{array, count, describe, get, or_else, put, put_bytes, status};
 use crate::error::{Result, require};
 use crate::event_queue::EventQueue;
 use crate::offer::api;
+use crate::sets::enlist;
 use crate::sys::*;
-use crate::wait::{enlist, read_blocking};
+use crate::wait::read_blocking;
 
 impl Class for EventQueue {
     type Face = fid_eq;

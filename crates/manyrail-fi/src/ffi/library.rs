@@ -152,5 +152,5 @@ extern "C" fn fi_prov_ini() -> *mut fi_provider {
 
 /// Runs at exit, in a forked child too, and perhaps beside threads that still use their endpoints.
 extern "C" fn cleanup() {
-    let _ = std::panic::catch_unwind(crate::port::flush_before_exit);
+    let _ = std::panic::catch_unwind(crate::driver::flush_before_exit);
 }

@@ -94,13 +94,20 @@ pub(super) unsafe fn share<T: Class>(pointer: *const impl Sized) -> Result<Arc<T
 }
 
 unsafe extern "C" fn close<T: Class>(fid: *mut fid) -> c_int {
-    // SAFETY: the contract. `behind` has checked that this is the box that `open` made.
+    // SAFETY: the contract.
+    unsafe { close_if::<T>(fid, |object| Arc::strong_count(object) == 1) }
+}
+
+/// # Safety
+/// `fid` is null, or an open object that no other thread is calling.
+pub(super) unsafe fn close_if<T: Class>(fid: *mut fid, is_unused: fn(&Arc<T>) -> bool) -> c_int {
+    // SAFETY: the caller's promise. `behind` has checked that this is the box that `open` made.
     status(|| unsafe {
-        let users = Arc::strong_count(behind::<T>(fid)?);
+        behind::<T>(fid)?;
         let object = fid.cast::<Object<T>>();
         // A forked child has its parent's sockets, and perhaps locks that no thread will release.
         if (*object).process == std::process::id() {
-            require(users == 1, FI_EBUSY)?;
+            require(is_unused(&(*object).inner), FI_EBUSY)?;
             drop(Box::from_raw(object));
         }
         Ok(())

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::object::{Class, base, behind, open, share};
 use super::{array, get, put, status};
-use crate::domain::Region;
 use crate::endpoint::Endpoint;
 use crate::error::require;
 use crate::memory::{Lent, MAX_PIECES};
+use crate::region::Region;
 use crate::sys::*;
 
 const KEY_SIZE: usize = size_of::<u64>();

@@ -4,14 +4,15 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::object::{Class, base, behind, open, share, table};
+use super::object::{Class, base, behind, close_if, open, share, table};
 use super::{array, get, put, small, status};
 use crate::completion_queue::CompletionQueue;
 use crate::counter::Counter;
 use crate::error::{Result, require};
 use crate::event_queue::EventQueue;
+use crate::sets::{PollSet, WaitSet, discharge};
 use crate::sys::*;
-use crate::wait::{PollSet, WaitObject, WaitSet, Waitable};
+use crate::wait::{WaitObject, Waitable};
 
 /// The wait object that an object's attributes ask for.
 ///
@@ -26,9 +27,15 @@ pub(super) unsafe fn wait_object(kind: fi_wait_obj, set: *mut fid_wait) -> Resul
 /// The calls common to objects that can be waited for.
 pub(super) const fn waitable_base<T: Class + Waitable>() -> fi_ops {
     fi_ops {
+        close: Some(close::<T>),
         control: Some(control::<T>),
         ..base::<T>()
     }
+}
+
+unsafe extern "C" fn close<T: Class + Waitable>(fid: *mut fid) -> c_int {
+    // SAFETY: the contract.
+    unsafe { close_if(fid, discharge::<T>) }
 }
 
 unsafe extern "C" fn control<T: Class + Waitable>(

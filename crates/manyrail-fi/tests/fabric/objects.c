@@ -104,6 +104,13 @@ static void a_lost_peer_is_named_in_the_error(void) {
     struct fi_cq_err_entry entry = next_error(a.tx, CONTEXT(1), FI_ECONNRESET);
     char text[256];
     CHECK(strstr(fi_cq_strerror(a.tx, entry.prov_errno, entry.err_data, text, sizeof text), "lost peer"));
+    /* So the entry can be used again, even for a queue that outlives the text. */
+    EQUAL(entry.err_data_size, 0);
+    OK(fi_send(a.ep, bytes, 1, NULL, a.peer, CONTEXT(2)));
+    entry.err_data = text, entry.err_data_size = 10;
+    memset(text, 'x', 11);
+    EQUAL(fi_cq_readerr(a.tx, &entry, 0), 1);
+    CHECK(entry.err_data == text && entry.err_data_size == 10 && !memcmp(text, "lost peer\0x", 11));
     EQUAL(fi_inject(a.ep, "", 1, a.peer), -FI_ECONNRESET);
     free(bytes);
 }

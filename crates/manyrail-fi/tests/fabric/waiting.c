@@ -112,6 +112,30 @@ static void sets_gather_queues_and_counters(void) {
     OK(fi_close(&counter->fid)), OK(fi_close(&waits->fid)), OK(fi_close(&polls->fid));
 }
 
+static _Atomic int keep_waiting;
+
+static void *wait_on(void *set) {
+    while (keep_waiting) fi_wait(set, 0);
+    return NULL;
+}
+
+static void a_member_may_close_while_its_set_is_waited_on(void) {
+    a = open_node((struct wishes){0});
+    struct fid_wait *waits;
+    pthread_t waiter;
+    OK(fi_wait_open(a.fabric, &(struct fi_wait_attr){.wait_obj = FI_WAIT_UNSPEC}, &waits));
+    keep_waiting = 1;
+    OK(pthread_create(&waiter, NULL, wait_on, waits));
+    for (int n = 0; n < 2000; n++) {
+        struct fid_cq *cq;
+        OK(fi_cq_open(a.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_SET, .wait_set = waits}, &cq, NULL));
+        OK(fi_close(&cq->fid));
+    }
+    keep_waiting = 0;
+    pthread_join(waiter, NULL);
+    OK(fi_close(&waits->fid));
+}
+
 static void an_event_queue_carries_the_programs_events(void) {
     a = open_node((struct wishes){0});
     struct fid_eq *eq;
@@ -163,6 +187,7 @@ const struct test_case WAIT_CASES[] = {
     CASE(an_event_loop_waits_on_the_descriptor),
     CASE(counters_count_successes_and_errors),
     CASE(sets_gather_queues_and_counters),
+    CASE(a_member_may_close_while_its_set_is_waited_on),
     CASE(an_event_queue_carries_the_programs_events),
     CASE(threads_share_endpoints_and_a_queue),
     {0},
