@@ -37,9 +37,12 @@ impl SharedNames {
                 return Err(io::Error::from_raw_os_error(libc::EACCES));
             }
             let file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
-                Ok(_) if !writable => return Err(io::Error::from_raw_os_error(libc::ENOENT)),
                 Ok(alone) => {
+                    // A reader empties it too: a writer may be waiting behind this lock.
                     alone.set_len(0)?;
+                    if !writable {
+                        return Err(io::Error::from_raw_os_error(libc::ENOENT));
+                    }
                     alone.relock(FlockArg::LockShared)?;
                     alone
                 }
@@ -78,5 +81,24 @@ impl Drop for SharedNames {
             // If it stays, the next to open the name empties it.
             let _ = fs::remove_file(&self.path);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_leaves_no_stale_entries_for_a_writer_that_comes_with_it() {
+        let name = format!("stale-{}", std::process::id());
+        let mut killed = SharedNames::open(&name, true).unwrap();
+        killed.append(&[7; Address::LEN]).unwrap();
+        // The lock belongs to the open file, so a second handle can give it up.
+        let handle = killed.file.try_clone().unwrap();
+        drop(Flock::lock(handle, FlockArg::LockShared).unwrap());
+
+        let refusal = SharedNames::open(&name, false).map(drop).unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::NotFound);
+        assert_eq!(killed.get(0), None);
     }
 }

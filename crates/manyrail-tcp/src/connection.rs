@@ -183,7 +183,7 @@ impl Connection {
         let outcome = self
             .reader
             .read_from(&self.socket, &mut tools.scratch, leave, lane, events);
-        let any = outcome.map_err(|error| self.broken.take().unwrap_or(error))?;
+        let any = outcome.map_err(|error| self.cause_of(error))?;
         if let Some((worker, rest)) = tools.worker.as_ref().zip(self.reader.awaits(leave)) {
             self.reading = Some(worker.assign(lane, &self.socket, Work::Read(rest)));
             self.watch(tools)?;
@@ -201,9 +201,16 @@ impl Connection {
         }
         if let Some(outcome) = outcome(&self.reading) {
             self.resume_reading();
-            outcome?;
+            outcome.map_err(|error| self.cause_of(error))?;
         }
         self.watch(tools)
+    }
+
+    /// The kernel tells of a reset only once. If a write heard it, a read sees an orderly end.
+    #[cold]
+    fn cause_of(&mut self, read_error: io::Error) -> io::Error {
+        let of_worker = || self.writing.as_ref()?.lock().outcome.take()?.err();
+        self.broken.take().or_else(of_worker).unwrap_or(read_error)
     }
 
     fn resume_reading(&mut self) {
@@ -258,5 +265,46 @@ impl Drop for Connection {
         }
         // A forked child, or the worker, may keep the socket open for longer.
         self.shut_down();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_reset_that_the_worker_heard_is_no_orderly_end() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let far = Socket::from(listener.accept().unwrap().0);
+        far.set_linger(Some(Duration::ZERO)).unwrap();
+        drop(far);
+        let tools = Tools {
+            epoll: Epoll::new().unwrap(),
+            scratch: Scratch::default(),
+            worker: Some(Worker::start(Vec::new()).unwrap()),
+        };
+        let worker = tools.worker.as_ref().unwrap();
+        let mut connection = Connection::new(near.into(), None, &tools).unwrap();
+        let finish = |work| {
+            let job = worker.assign(LaneId::default(), &connection.socket, work);
+            while worker.next_finished().is_none() {
+                std::thread::yield_now();
+            }
+            job
+        };
+        // More than the socket takes, so that the write lasts until the reset has come.
+        let mut writer = Writer::default();
+        for _ in 0..40 {
+            writer
+                .push(b"h", Payload::from(&vec![0; 1 << 20][..]))
+                .unwrap();
+        }
+        connection.writing = Some(finish(Work::Write(writer)));
+
+        let cause = connection.cause_of(io::ErrorKind::UnexpectedEof.into());
+        assert_eq!(cause.kind(), io::ErrorKind::ConnectionReset);
     }
 }

@@ -45,10 +45,3 @@ impl Loan {
         part.len()
     }
 }
-
-/// Runs a call that has memory on loan. Were a rail's panic to unwind out of it, the memory
-/// would be freed while the engine still held it.
-pub(crate) fn without_unwinding<R>(call: impl FnOnce() -> R) -> R {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call))
-        .unwrap_or_else(|_| std::process::abort())
-}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use manyrail_os::Bell;
 
-use crate::borrowed::{Loan, without_unwinding};
+use crate::borrowed::Loan;
 use crate::driver::{ClaimId, ReceiveId};
 use crate::tickets::{Core, Outcome, Ticket, Tickets, ended, received};
 use crate::{
@@ -62,8 +62,7 @@ impl Endpoint {
 
     /// Sends a message. A bare [`PeerId`] sends it untagged.
     pub fn send(&self, to: impl Into<Envelope>, bytes: &[u8]) -> Result<(), Error> {
-        let to = to.into();
-        ended(self.block(|| self.start_send(to, bytes)))
+        ended(self.block(self.start_send(to.into(), bytes)))
     }
 
     /// Starts to [`send`](Endpoint::send) all of `bytes`.
@@ -73,7 +72,7 @@ impl Endpoint {
 
     /// Receives the oldest message that `filter` takes, into the start of `buffer`.
     pub fn recv(&self, filter: Filter, buffer: &mut [u8]) -> Result<Message, Error> {
-        received(self.block(|| self.start_recv(filter, buffer)))
+        received(self.block(self.start_recv(filter, buffer)))
     }
 
     /// Starts to [`recv`](Endpoint::recv).
@@ -111,7 +110,7 @@ impl Endpoint {
     /// Writes to a peer's region, and returns when the bytes are there. Reads and writes are not
     /// ordered against each other, nor against messages.
     pub fn write(&self, to: Remote, bytes: &[u8]) -> Result<(), Error> {
-        ended(self.block(|| self.start_write(to, bytes)))
+        ended(self.block(self.start_write(to, bytes)))
     }
 
     /// Starts to [`write`](Endpoint::write).
@@ -121,7 +120,7 @@ impl Endpoint {
 
     /// Fills `buffer` from a peer's region.
     pub fn read(&self, from: Remote, buffer: &mut [u8]) -> Result<(), Error> {
-        ended(self.block(|| self.start_read(from, buffer)))
+        ended(self.block(self.start_read(from, buffer)))
     }
 
     /// Starts to [`read`](Endpoint::read).
@@ -166,9 +165,9 @@ impl Endpoint {
         self.core.stats()
     }
 
-    /// Starts an operation on borrowed memory, and does not return before it has ended.
-    fn block(&self, start: impl FnOnce() -> Ticket) -> Outcome {
-        without_unwinding(|| start().redeem(&self.core))
+    /// Does not return, nor unwind, before the operation has ended: its memory is only borrowed.
+    fn block(&self, ticket: Ticket) -> Outcome {
+        ticket.redeem(&self.core)
     }
 
     fn start_send(&self, to: Envelope, bytes: &[u8]) -> Ticket {
@@ -228,7 +227,7 @@ impl Claim<'_> {
 
     /// Receives it into the start of `buffer`.
     pub fn recv(self, buffer: &mut [u8]) -> Result<Message, Error> {
-        received(self.endpoint.block(|| self.start(buffer)))
+        received(self.endpoint.block(self.start(buffer)))
     }
 
     /// Starts to [`recv`](Claim::recv) it.

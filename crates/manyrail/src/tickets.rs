@@ -6,7 +6,6 @@ use std::time::Duration;
 use manyrail_os::Bell;
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
-use crate::borrowed::without_unwinding;
 use crate::driver::{Completion, Driver, Engine, Event, Handler, ReceiveId};
 use crate::{Error, Message};
 
@@ -105,14 +104,12 @@ impl Ticket {
         core: &Core,
         start: impl FnOnce(&mut Engine, u64) -> Option<ReceiveId>,
     ) -> Ticket {
-        without_unwinding(|| {
-            core.with(|engine, tickets| {
-                let slot = tickets.slots.insert(Slot::Pending);
-                Ticket {
-                    slot,
-                    receive: start(engine, slot.data().as_ffi()),
-                }
-            })
+        core.with(|engine, tickets| {
+            let slot = tickets.slots.insert(Slot::Pending);
+            Ticket {
+                slot,
+                receive: start(engine, slot.data().as_ffi()),
+            }
         })
     }
 

@@ -2,8 +2,12 @@
 
 mod common;
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+use std::{env, thread};
 
 use common::pattern;
 use manyrail::rail::{
@@ -12,6 +16,8 @@ use manyrail::rail::{
 };
 use manyrail::{Builder, Endpoint, Filter, OpenError};
 use manyrail_tcp::{TcpConfig, TcpRail};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal::SIGABRT;
 
 /// Counts the times that it is shown a user's memory: to send from, to fill, and to give back.
 struct Spy {
@@ -19,6 +25,8 @@ struct Spy {
     promises: bool,
     seen: Arc<[AtomicUsize; 3]>,
     amend: fn(&mut RailInfo),
+    /// The thread on which one poll panics.
+    panics_on: Option<String>,
 }
 
 impl Spy {
@@ -29,6 +37,7 @@ impl Spy {
             promises: false,
             seen: Arc::default(),
             amend,
+            panics_on: None,
         }
     }
 }
@@ -54,6 +63,8 @@ impl Rail for Spy {
     }
 
     fn poll(&mut self, now: Time, events: &mut dyn Events) {
+        let is_here = |name: &mut String| thread::current().name() == Some(name);
+        assert!(self.panics_on.take_if(is_here).is_none(), "a flaw");
         self.inner.poll(now, &mut Overheard(events, &self.seen[1]));
     }
 
@@ -149,4 +160,52 @@ fn rails_of_one_name_are_told_apart() {
         .rails;
     let names: Vec<_> = rails.into_iter().map(|rail| rail.name).collect();
     assert_eq!(names, ["spy", "spy#1", "spy#2"]);
+}
+
+#[test]
+#[ignore = "the process that the next test starts"]
+fn subject() {
+    let Ok(part) = env::var("PART") else { return };
+    setrlimit(Resource::RLIMIT_CORE, 0, 0).unwrap();
+    let culprit = if part == "helper" {
+        "manyrail"
+    } else {
+        "caller"
+    };
+    let spy = Spy {
+        panics_on: Some(culprit.into()),
+        ..Spy::new(|_| {})
+    };
+    let endpoint = on([spy]).unwrap();
+    let receive = endpoint.post_recv(Filter::untagged(), vec![0; 8]);
+    let calls = move || {
+        // Long enough for any call to poll.
+        thread::sleep(Duration::from_millis(5));
+        match &*part {
+            "progress" => endpoint.progress(),
+            "allocate" => drop(endpoint.allocate(8)),
+            "close" => drop(endpoint),
+            _ => drop(receive.wait_for(Duration::from_secs(60))),
+        }
+    };
+    let caller = thread::Builder::new().name("caller".into()).spawn(calls);
+    caller.unwrap().join().unwrap();
+}
+
+#[test]
+fn a_panic_in_a_rail_aborts_on_whichever_thread_and_call() {
+    for part in ["helper", "progress", "allocate", "close", "wait"] {
+        let subject = Command::new(env::current_exe().unwrap())
+            .args(["subject", "--exact", "--ignored", "--nocapture"])
+            .env("PART", part)
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&subject.stderr);
+        assert!(said.contains("a flaw"), "{part}: {said}");
+        assert_eq!(
+            subject.status.signal(),
+            Some(SIGABRT as i32),
+            "{part}: {said}"
+        );
+    }
 }

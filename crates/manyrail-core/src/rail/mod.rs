@@ -56,7 +56,8 @@ impl LaneId {
 /// 4. Once [`close`](Rail::close) or [`recall`](Rail::recall) returns, or the rail is dropped, the
 ///    memory concerned is neither read nor written again.
 ///
-/// The engine does the rest: pairing, striping, ordering across lanes, credit and failover.
+/// The engine does the rest: pairing, striping, ordering across lanes, credit and failover. Under an
+/// endpoint, a panic aborts the process, since unwinding would free memory that is still in use.
 ///
 /// Only a rail that gives [`zero_copy`](Rail::zero_copy) is lent any memory, so any other keeps rule 4
 /// for free. A rail that wraps another should pass on the provided methods too.

@@ -2,8 +2,8 @@
 //!
 //! Every call here trusts its caller to keep to libfabric's manual: a pointer is null or valid for
 //! what the manual says is done with it, and an object is not closed while it is in use. The safety
-//! comments call that "the contract". Null pointers, objects of the wrong kind and panics become
-//! error numbers.
+//! comments call that "the contract". Null pointers and objects of the wrong kind become error numbers.
+//! So would a panic here, though not one in the engine: the driver lets none unwind.
 #![allow(unsafe_code)]
 
 mod address_vector;

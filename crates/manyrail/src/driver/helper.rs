@@ -5,13 +5,12 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-
 use std::time::{Duration, Instant};
 
 use manyrail_os::Thread;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use super::{Handler, Shared};
+use super::{Handler, Shared, without_unwinding};
 use crate::monitor::Publisher;
 
 /// The helper takes over after one to two of these pass with no poll.
@@ -26,7 +25,9 @@ pub(super) fn spawn<H: Handler>(shared: Arc<Shared<H>>) -> io::Result<Thread> {
         .map(|fd| fd.try_clone_to_owned())
         .collect::<Result<_, _>>()?;
     let publisher = Publisher::new();
-    Thread::spawn("manyrail", move || run(&shared, publisher.as_ref(), &rails))
+    Thread::spawn("manyrail", move || {
+        without_unwinding(|| run(&shared, publisher.as_ref(), &rails))
+    })
 }
 
 fn run<H: Handler>(shared: &Shared<H>, publisher: Option<&Publisher>, rails: &[OwnedFd]) {
@@ -43,7 +44,6 @@ fn run<H: Handler>(shared: &Shared<H>, publisher: Option<&Publisher>, rails: &[O
             continue;
         }
         let (mut state, _) = shared.enter();
-
         let busy = state.engine.progress();
         shared.dispatch(&mut state);
         let timeout = if busy {

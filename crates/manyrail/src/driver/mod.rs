@@ -8,9 +8,9 @@ mod helper;
 mod waiting;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-
 use std::time::{Duration, Instant};
 
 use manyrail_core::engine::Level;
@@ -66,6 +66,13 @@ struct State<H> {
     /// Whether the helper sleeps on a deadline that a call may bring forward.
     helper_asleep: bool,
     sleepers: usize,
+}
+
+/// Surrounds all that runs the engine. Were a rail's panic to unwind, memory on loan would be freed
+/// under the engine, and those who sleep until the helper has news would never wake.
+#[inline]
+fn without_unwinding<R>(call: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| std::process::abort())
 }
 
 impl<H: Handler> Shared<H> {
@@ -168,15 +175,17 @@ impl<H: Handler> Driver<H> {
     /// Runs `call` under the lock, then gives new completions to the handler.
     #[inline]
     pub fn with<R>(&self, call: impl FnOnce(&mut Engine, &mut H) -> R) -> R {
-        let (mut guard, now) = self.shared.enter();
-        let state = &mut *guard;
-        let outcome = call(&mut state.engine, &mut state.handler);
-        state.just_completed = false;
-        if now >= state.polled_at + POLL_AT_LEAST {
-            self.shared.poll(state, now);
-        }
-        self.shared.leave(state);
-        outcome
+        without_unwinding(|| {
+            let (mut guard, now) = self.shared.enter();
+            let state = &mut *guard;
+            let outcome = call(&mut state.engine, &mut state.handler);
+            state.just_completed = false;
+            if now >= state.polled_at + POLL_AT_LEAST {
+                self.shared.poll(state, now);
+            }
+            self.shared.leave(state);
+            outcome
+        })
     }
 
     fn is_forked(&self) -> bool {
@@ -199,14 +208,16 @@ impl<H: Handler> Driver<H> {
     /// Polls once, and runs `call` on what that brought before letting go of the lock.
     #[inline]
     pub fn progress_then<R>(&self, call: impl FnOnce(&Engine, &mut H) -> R) -> R {
-        let (mut guard, now) = self.shared.enter();
-        let state = &mut *guard;
-        // Clients read their queue until it is empty before they act on what they found.
-        if !(std::mem::take(&mut state.just_completed) && now < state.polled_at + FRESH) {
-            self.shared.poll(state, now);
-            state.just_completed = self.shared.leave(state);
-        }
-        call(&state.engine, &mut state.handler)
+        without_unwinding(|| {
+            let (mut guard, now) = self.shared.enter();
+            let state = &mut *guard;
+            // Clients read their queue until it is empty before they act on what they found.
+            if !(std::mem::take(&mut state.just_completed) && now < state.polled_at + FRESH) {
+                self.shared.poll(state, now);
+                state.just_completed = self.shared.leave(state);
+            }
+            call(&state.engine, &mut state.handler)
+        })
     }
 
     /// Has the helper drive from now on, until the next poll. For a caller that is about to sleep.

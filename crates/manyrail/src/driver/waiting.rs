@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use super::{Driver, Handler, State};
+use super::{Driver, Handler, State, without_unwinding};
 
 /// How long a waiting caller polls in vain before it offers its core, which the peer may be waiting
 /// for, and before it sleeps.
@@ -13,7 +13,16 @@ const SPIN: Duration = Duration::from_micros(300);
 impl<H: Handler> Driver<H> {
     /// Polls, at least once, and then sleeps, until `ready` gives something or `timeout` is over.
     /// `ready` must depend on completions alone.
+    #[inline]
     pub(crate) fn wait<R>(
+        &self,
+        timeout: Duration,
+        ready: impl FnMut(&mut H) -> Option<R>,
+    ) -> Option<R> {
+        without_unwinding(|| self.poll_then_sleep(timeout, ready))
+    }
+
+    fn poll_then_sleep<R>(
         &self,
         timeout: Duration,
         mut ready: impl FnMut(&mut H) -> Option<R>,
