@@ -55,11 +55,11 @@ pub(crate) fn nearest<'a>(
 /// Says that `word` is no `what`, and what would be.
 pub(crate) fn unknown(what: &str, word: &str, choices: &[&str]) -> ValueError {
     let hint = match nearest(word, choices.iter().copied()) {
-        Some(choice) => format!("did you mean {choice:?}? "),
+        Some(choice) => format!("; did you mean {choice:?}?"),
         None => String::new(),
     };
     ValueError(format!(
-        "unknown {what} {}; {hint}(valid: {})",
+        "unknown {what} {}{hint} (valid: {})",
         quoted(word),
         choices.join(", ")
     ))

@@ -24,12 +24,7 @@ const VERBS_KEYS: [&str; 4] = ["gid_index", "pkey", "service_level", "traffic_cl
 pub(super) fn parse(text: &str, name: &str, host: &str) -> Result<Policy, Error> {
     text::check_size(text, MAX_SIZE).map_err(|problem| Error::invalid(name, problem))?;
     let source = Source::new(name, text);
-    let document = DeTable::parse(text).map_err(|error| {
-        let place = error
-            .span()
-            .map_or(name.into(), |span| source.place(span.start));
-        Error::invalid(place, format_args!("not valid TOML: {}", error.message()))
-    })?;
+    let document = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
     let entries = source.entries(document.get_ref());
 
     // First, since a later version explains any key that we do not know.

@@ -7,16 +7,18 @@ use toml::de::{DeTable, DeValue};
 
 use crate::{Error, ValueError, text};
 
-/// A document's name, and where its lines start.
+/// A document, its name, and where its lines end.
 pub(super) struct Source<'a> {
     name: &'a str,
+    text: &'a str,
     line_ends: Vec<usize>,
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(name: &'a str, text: &str) -> Self {
+    pub(super) fn new(name: &'a str, text: &'a str) -> Self {
         Self {
             name,
+            text,
             line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
         }
     }
@@ -27,6 +29,27 @@ impl<'a> Source<'a> {
             self.name,
             self.line_ends.partition_point(|&end| end < offset) + 1
         )
+    }
+
+    /// Quotes the line, and names a character that text pasted from a page brings along unseen.
+    pub(super) fn syntax_error(&self, error: &toml::de::Error) -> Error {
+        let mut problem = format!("not valid TOML: {}", error.message());
+        let Some(span) = error.span() else {
+            return Error::invalid(self.name, problem);
+        };
+        let index = self.line_ends.partition_point(|&end| end < span.start);
+        let line = self.text.lines().nth(index).unwrap_or_default();
+        if !line.is_empty() {
+            problem += &format!(", in {}", text::quoted(line));
+        }
+        let mut before_comment = line.chars().take_while(|&c| c != '#');
+        if let Some(stray) = before_comment.find(|c| !c.is_ascii()) {
+            problem += &format!(
+                "; U+{:04X} is not ASCII: type plain spaces and straight quotes",
+                u32::from(stray)
+            );
+        }
+        Error::invalid(self.place(span.start), problem)
     }
 
     /// A table's entries, in the order of the file.

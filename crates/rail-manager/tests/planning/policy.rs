@@ -174,6 +174,15 @@ fn a_mistake_is_refused_with_its_line_and_the_nearest_spelling() {
         ("[rails]\ninclude = [\n'a',\n'b c']", ["line 4", "comma"]),
         ("rails = 3", ["line 1", "[section]"]),
         ("[rails\n", ["line 1", "not valid TOML"]),
+        ("```toml\n[rails]", ["line 1", "in \"```toml\""]),
+        ("[rails]\r\nmax =\u{a0}1\r\n", ["line 2", "U+00A0"]),
+        ("[rails]\n\u{a0} max = 1", ["line 2", "U+00A0"]),
+        ("[rails]\nmax\u{a0}= 1", ["line 2", "U+00A0"]),
+        ("[rails]\nmax = 1\u{200b}", ["line 2", "U+200B"]),
+        (
+            "[rails]\nlocality = \u{201c}any\u{201d}",
+            ["line 2", "U+201C"],
+        ),
         ("[port.a]\ncpu = 1", ["line 2", "did you mean \"cpus\""]),
         ("[port.a]\nrate = 100", ["line 2", "with a unit"]),
         (
