@@ -94,6 +94,11 @@ impl Lanes {
         !self.backlog.is_empty() || !self.failed.is_empty()
     }
 
+    /// Whether a poll would find the queues failed, or have to look at them.
+    pub(crate) fn queues_need_care(&self) -> bool {
+        self.inbox_in_doubt || self.queues.completions.has_failed()
+    }
+
     /// Whether the adapter has said anything of the lane that is yet to be handled.
     pub(crate) fn has_news_of(&mut self, id: LaneId) -> bool {
         self.empty_completion_queue();

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-
 use std::time::Duration;
 
 use manyrail_core::RailError;
@@ -76,7 +75,6 @@ impl Searchers {
             .map_err(|cause| Error::call("pthread_create", cause))?;
         self.threads.retain(|thread| !thread.is_finished());
         self.threads.push(thread);
-
         Ok(())
     }
 }

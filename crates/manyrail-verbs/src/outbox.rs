@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use manyrail_core::{RailError, Span};
 
-use crate::ffi::{Chain, QueuePair, Remote};
+use crate::ffi::{Chain, Local, Pool, QueuePair, Remote};
 use crate::frames::{self, MAX_MESSAGE};
 use crate::queues::Supply;
 use crate::registry::Registry;
@@ -24,6 +24,7 @@ enum Work {
 enum Posted {
     Nothing,
     Buffer(usize),
+    OwnBuffer,
     ReadReport,
 }
 
@@ -41,6 +42,8 @@ struct Window {
     /// The last requests, for which no completion has been asked.
     unsignalled: usize,
     buffers: usize,
+    /// One buffer, for when other lanes hold all of the supply's. Stalled ones may for ever.
+    own: Option<Pool>,
 }
 
 impl Outbox {
@@ -165,12 +168,26 @@ impl Window {
     }
 
     /// A lane takes less as the supply runs low, so that stalled lanes leave some for the others.
-    /// One that expects no completion may always take one more entry, to ask for one.
+    /// The last quarter is for lanes that expect no completion, to ask for one.
     fn has_room(&self, supply: &Supply) -> bool {
         let held = self.posted.len();
+        let within_share = supply.free_entries > held.max(supply.entries / 4);
         held < supply.lane_depth
             && supply.free_entries > 0
-            && (held < supply.free_entries || held == self.unsignalled)
+            && (within_share || held == self.unsignalled)
+    }
+
+    /// Copies `message` into a registered buffer, if the lane can have one.
+    fn stage(&mut self, message: &[u8], supply: &mut Supply) -> Option<(Local, Posted)> {
+        let within_share = self.buffers * 2 < supply.free_buffers.len();
+        if let Some(buffer) = supply.free_buffers.pop_if(|_| within_share) {
+            return Some((supply.pool.stage(buffer, message), Posted::Buffer(buffer)));
+        }
+        if self.buffers > 0 {
+            return None;
+        }
+        self.own = self.own.take().or_else(|| supply.extra_buffer());
+        Some((self.own.as_mut()?.stage(0, message), Posted::OwnBuffer))
     }
 
     /// Adds `work` to the chain, unless it has to wait.
@@ -193,14 +210,13 @@ impl Window {
                 Posted::Nothing
             }
             Work::Frames(message) => {
-                let within_share = self.buffers * 2 < supply.free_buffers.len();
-                let Some(buffer) = supply.free_buffers.pop_if(|_| within_share) else {
+                let Some((staged, owed)) = self.stage(message, supply) else {
                     return Ok(false);
                 };
-                chain.send(id, supply.pool.stage(buffer, message));
+                chain.send(id, staged);
                 self.unsignalled += 1;
                 self.buffers += 1;
-                Posted::Buffer(buffer)
+                owed
             }
             &Work::Read {
                 from,
@@ -233,6 +249,7 @@ impl Window {
             match owed {
                 Posted::Nothing => {}
                 Posted::ReadReport => reads += 1,
+                Posted::OwnBuffer => self.buffers -= 1,
                 Posted::Buffer(buffer) => {
                     self.buffers -= 1;
                     supply.free_buffers.push(buffer);

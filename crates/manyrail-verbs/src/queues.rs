@@ -1,6 +1,7 @@
 //! The queues and buffers that a rail's lanes share, sized by the device and by `ulimit -l`.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::error::memlock_limit;
@@ -17,6 +18,8 @@ const LANE_DEPTH: usize = 64;
 /// A rail's buffers take this fraction of the memory that may be locked. The rest is for other
 /// rails, and for transfers.
 const MEMLOCK_SHARE: u64 = 8;
+/// How long after a refusal no more memory is asked for: every poll would ask.
+const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Queues {
     pub(crate) inbox: Inbox,
@@ -35,6 +38,20 @@ pub(crate) struct Supply {
     pub(crate) lane_depth: usize,
     /// An emptied message, kept to spare the next an allocation.
     pub(crate) spare: Vec<u8>,
+    device: Arc<Device>,
+    refused: Option<Instant>,
+}
+
+impl Supply {
+    /// One more send buffer, if its memory can be locked.
+    pub(crate) fn extra_buffer(&mut self) -> Option<Pool> {
+        if self.refused.is_some_and(|at| at.elapsed() < REFUSAL_PAUSE) {
+            return None;
+        }
+        let pool = Pool::new(&self.device, 1, MAX_MESSAGE, Access::default()).ok();
+        self.refused = pool.is_none().then(Instant::now);
+        pool
+    }
 }
 
 impl Queues {
@@ -68,6 +85,8 @@ impl Queues {
                 entries,
                 lane_depth: LANE_DEPTH.min(limits.send_queue).min(entries),
                 spare: Vec::new(),
+                device: device.clone(),
+                refused: None,
             },
         })
     }

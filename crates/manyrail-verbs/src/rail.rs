@@ -188,7 +188,11 @@ impl Rail for VerbsRail {
         }
         self.flush();
         if self.fatal.is_none() {
-            if let Err(error) = self.lanes.queues.inbox.refill() {
+            if self.lanes.queues.completions.has_failed() {
+                // An overrun also raises an event, which says more.
+                self.handle_device_events();
+                self.give_up("ibv_poll_cq failed");
+            } else if let Err(error) = self.lanes.queues.inbox.refill() {
                 self.give_up(&error.to_string());
             } else if self.lanes.inbox_is_depleted() {
                 self.renew_inbox();
@@ -203,8 +207,8 @@ impl Rail for VerbsRail {
 
     #[allow(unsafe_code)]
     fn zero_copy(&self) -> Option<ZeroCopy<Self>> {
-        // SAFETY: frames are copied, and the adapter reaches other memory only through a region and a
-        // queue pair, which `deregister`, `close` and a drop destroy.
+        // SAFETY: frames are copied. The adapter reaches other memory only through a queue pair, which
+        // `close` destroys, and a region, which goes with its last registration or pin.
         Some(unsafe { ZeroCopy::promise() })
     }
 
@@ -239,7 +243,10 @@ impl Rail for VerbsRail {
         {
             self.give_up(&error.to_string());
         }
-        if self.lanes.has_news() || !self.warnings.is_empty() {
+        if self.lanes.has_news()
+            || !self.warnings.is_empty()
+            || (self.fatal.is_none() && self.lanes.queues_need_care())
+        {
             Duration::ZERO
         } else if self.lanes.any_joining() {
             EVENT_INTERVAL

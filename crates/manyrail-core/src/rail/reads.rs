@@ -11,8 +11,9 @@ pub trait RemoteReads {
     /// pushed in frames instead.
     fn register(&mut self, memory: Span, purpose: Purpose) -> Result<Registration, RailError>;
 
-    /// Undoes [`register`](RemoteReads::register). Nobody can use the memory through it afterwards:
-    /// a read with its key fails, as does any read that reaches outside registered memory.
+    /// Undoes [`register`](RemoteReads::register). Unless the memory is [pinned](RemoteReads::pin), a
+    /// read with its key fails afterwards, as does any read that reaches outside registered memory.
+    /// A lane that is still reading into the memory is closed first.
     fn deregister(&mut self, handle: u64);
 
     /// Registers `memory` until [`unpin`](RemoteReads::unpin), so that transfers within it are spared

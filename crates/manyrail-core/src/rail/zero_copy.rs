@@ -15,8 +15,13 @@ impl<R> ZeroCopy<R> {
     ///
     /// # Safety
     /// `R` uses a [`Span`](crate::Span) only for what it came for, and within its bounds. It touches
-    /// it no more once its frame or read is reported, it is recalled or deregistered, its lane is
-    /// closed, or the rail is dropped. If `R` wraps a rail, it passes all of those on.
+    /// it no more once the rail is dropped, or:
+    ///
+    /// - a frame's, once the frame has arrived, the span is recalled, or the lane is closed;
+    /// - a read's, once the read is reported or the lane is closed;
+    /// - registered memory, once no registration or pin covers it.
+    ///
+    /// If `R` wraps a rail, it passes all of those calls on.
     pub unsafe fn promise() -> ZeroCopy<R> {
         ZeroCopy(PhantomData)
     }

@@ -1,10 +1,12 @@
 //! The completion queue, and sleeping on it.
 
 use std::collections::VecDeque;
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -52,11 +54,33 @@ impl Completion {
     }
 }
 
+/// Ends polling at the first failure. That may have consumed completions, with no event to say so,
+/// and what came after them would hide the gap.
+#[derive(Default)]
+struct Fuse(AtomicBool);
+
+impl Fuse {
+    fn is_blown(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn count(&self, poll: impl FnOnce() -> c_int) -> usize {
+        if self.is_blown() {
+            return 0;
+        }
+        usize::try_from(poll()).unwrap_or_else(|_| {
+            self.0.store(true, Ordering::Relaxed);
+            0
+        })
+    }
+}
+
 pub(crate) struct CompletionQueue {
     pub(super) queue: Owned<ibv_cq>,
     channel: Owned<ibv_comp_channel>,
     /// Watches the channel and the device's events.
     watcher: Epoll,
+    fuse: Fuse,
     pub(crate) device: Arc<Device>,
 }
 
@@ -77,6 +101,7 @@ impl CompletionQueue {
             channel,
             watcher: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
                 .map_err(|cause| Error::call("epoll_create", cause))?,
+            fuse: Fuse::default(),
             device: device.clone(),
         };
         for fd in queue.descriptors() {
@@ -100,10 +125,10 @@ impl CompletionQueue {
     pub(crate) fn take(&self, into: &mut VecDeque<Completion>) -> bool {
         let mut batch = [const { MaybeUninit::<ibv_wc>::uninit() }; BATCH];
         let poll = self.device.calls.poll_cq;
-        // SAFETY: the array has room for a batch.
-        let count = unsafe { poll(self.queue.as_ptr(), BATCH as _, batch.as_mut_ptr().cast()) };
-        // A queue that fails also raises an event, which has the cause.
-        let count = usize::try_from(count).unwrap_or(0);
+        let count = self.fuse.count(|| {
+            // SAFETY: the array has room for a batch.
+            unsafe { poll(self.queue.as_ptr(), BATCH as _, batch.as_mut_ptr().cast()) }
+        });
         into.extend(batch.iter().take(count).map(|entry| {
             let entry = entry.as_ptr();
             // SAFETY: the provider has set these fields, the length only on success.
@@ -122,6 +147,11 @@ impl CompletionQueue {
             }
         }));
         count == BATCH
+    }
+
+    /// Whether a poll has failed. The queue then gives nothing more.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.fuse.is_blown()
     }
 
     /// Readable after a completion that follows [`arm`](Self::arm), or a device's event.
@@ -148,5 +178,17 @@ impl CompletionQueue {
         for fd in self.descriptors() {
             let _ = self.watcher.delete(fd);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_taken_after_a_failed_poll() {
+        let fuse = Fuse::default();
+        let polls = [3, 0, -2, 5].map(|count| (fuse.count(|| count), fuse.is_blown()));
+        assert_eq!(polls, [(3, false), (0, false), (0, true), (0, true)]);
     }
 }

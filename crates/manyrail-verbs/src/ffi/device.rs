@@ -93,13 +93,14 @@ impl Device {
         if attributes.max_srq <= 0 {
             return Err(Error::Unsupported("shared receive queues"));
         }
+        let calls = DataCalls::of(&ops).ok_or(Error::Unsupported("data path in user space"))?;
         // SAFETY: the context is open.
         let domain = unsafe { api.ibv_alloc_pd(context.as_ptr()) };
         Ok(Device {
             domain: Owned::new("ibv_alloc_pd", domain, api.ibv_dealloc_pd)?,
             context,
             api,
-            calls: DataCalls::of(&ops).ok_or(Error::Unsupported("data path in user space"))?,
+            calls,
             limits: Limits::of(&attributes),
             misreports_reads: SOFT_ROCE_VENDORS.contains(&attributes.vendor_id),
         })

@@ -6,6 +6,7 @@ use manyrail_core::{MAX_HEADER, Rail};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::host::{Host, for_a_while, numbered_frames, pair, pattern, until};
+use crate::memlock::Memlock;
 
 /// More full frames than any rail has receive buffers.
 const FLOOD: usize = 600;
@@ -70,6 +71,52 @@ fn a_peer_that_does_not_poll_keeps_its_lane_and_holds_up_no_other() {
     let (lively, _) = a.connect(&mut other).unwrap();
     a.deliver(lively, &mut other, &flood[..50]);
     a.await_delivery(stalled, &mut stopped, &flood);
+}
+
+/// Stalls seven lanes of a rail with the fewest buffers, on frames of `len` bytes, and uses an eighth.
+fn stalled_lanes_hold_up_no_other(len: usize) {
+    let limit = Memlock::kib(256);
+    let (mut a, mut stopped, mut other) = (Host::open(0), Host::open(1), Host::open(1));
+    drop(limit);
+    let stalled = [(); 7].map(|()| a.connect(&mut stopped).unwrap().0);
+    let (lively, _) = a.connect(&mut other).unwrap();
+    let frames = numbered_frames(40, len);
+    for lane in stalled {
+        for frame in &frames {
+            a.send(lane, frame);
+            a.poll();
+        }
+    }
+    a.deliver(lively, &mut other, &numbered_frames(20, 5000));
+    until(|| {
+        a.poll();
+        stopped.poll();
+        stopped.seen.frames.len() == stalled.len() * frames.len()
+    });
+}
+
+#[test]
+#[ignore = "needs verbs devices"]
+fn stalled_lanes_cannot_take_every_send_buffer() {
+    stalled_lanes_hold_up_no_other(5000);
+}
+
+#[test]
+#[ignore = "needs verbs devices"]
+fn stalled_lanes_cannot_take_the_whole_completion_queue() {
+    stalled_lanes_hold_up_no_other(8);
+}
+
+#[test]
+#[ignore = "needs verbs devices"]
+fn a_rail_does_not_sleep_before_it_has_counted_what_a_closed_lane_cost() {
+    let (mut a, mut b, there, back) = pair();
+    a.deliver(there, &mut b, &numbered_frames(1, 8));
+    a.settle(&mut b);
+    b.rail.close(back);
+    assert_eq!(b.rail.arm(), Duration::ZERO);
+    b.poll();
+    assert_eq!(b.rail.arm(), Duration::MAX);
 }
 
 #[test]
