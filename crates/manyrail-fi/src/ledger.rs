@@ -12,7 +12,6 @@ use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 use crate::bell::Bell;
 use crate::counter::Counter;
 use crate::entry::Entry;
-
 use crate::peers::Peers;
 use crate::sys::*;
 

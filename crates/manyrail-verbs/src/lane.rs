@@ -77,13 +77,13 @@ impl Lane {
     pub(crate) fn join(
         &mut self,
         far: &End,
-        role: Side,
+        side: Side,
         searchers: &mut Searchers,
     ) -> Result<(), RailError> {
         if self.path.is_some() {
             return Err(RailError::broken("the lane is connected already"));
         }
-        let route = self.port.route(&self.near, far, role)?;
+        let route = self.port.route(&self.near, far, side)?;
         self.path = Some(Path {
             route,
             far_pair: far.data_pair,

@@ -79,8 +79,8 @@ impl Port {
     }
 
     /// The route from `near`, which is on this port, to `far`.
-    pub(crate) fn route(&self, near: &End, far: &End, role: Side) -> Result<Route, RailError> {
-        let (ours, theirs) = match role {
+    pub(crate) fn route(&self, near: &End, far: &End, side: Side) -> Result<Route, RailError> {
+        let (ours, theirs) = match side {
             Side::Offering => self.address.pair(&far.port)?,
             Side::Answering => far.port.pair(&self.address).map(|(a, b)| (b, a))?,
         };
@@ -216,9 +216,9 @@ mod tests {
         }
     }
 
-    fn route(from: &Port, to: &PortAddress, role: Side) -> Route {
+    fn route(from: &Port, to: &PortAddress, side: Side) -> Route {
         let (near, far) = (end(from.address.clone()), end(to.clone()));
-        from.route(&near, &far, role).unwrap()
+        from.route(&near, &far, side).unwrap()
     }
 
     #[test]

@@ -79,9 +79,9 @@ impl VerbsRail {
         Ok(end)
     }
 
-    fn join(&mut self, id: LaneId, far: &[u8], role: Side) -> Result<(), RailError> {
+    fn join(&mut self, id: LaneId, far: &[u8], side: Side) -> Result<(), RailError> {
         let join = |lane: &mut Lane, _: &mut Supply| {
-            lane.join(&End::decode(far)?, role, &mut self.searchers)
+            lane.join(&End::decode(far)?, side, &mut self.searchers)
         };
         let joined = self.lanes.change(id, join);
         let joined = joined.unwrap_or_else(|| Err(RailError::broken("the lane has ended")));

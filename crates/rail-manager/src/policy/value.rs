@@ -23,12 +23,12 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub(super) fn place(&self, offset: usize) -> String {
-        format!(
-            "{} line {}",
-            self.name,
-            self.line_ends.partition_point(|&end| end < offset) + 1
-        )
+    fn line_index(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset)
+    }
+
+    fn place(&self, offset: usize) -> String {
+        format!("{} line {}", self.name, self.line_index(offset) + 1)
     }
 
     /// Quotes the line, and names a character that text pasted from a page brings along unseen.
@@ -37,7 +37,7 @@ impl<'a> Source<'a> {
         let Some(span) = error.span() else {
             return Error::invalid(self.name, problem);
         };
-        let index = self.line_ends.partition_point(|&end| end < span.start);
+        let index = self.line_index(span.start);
         let line = self.text.lines().nth(index).unwrap_or_default();
         if !line.is_empty() {
             problem += &format!(", in {}", text::quoted(line));

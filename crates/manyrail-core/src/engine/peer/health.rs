@@ -9,7 +9,6 @@ use std::time::Duration;
 use manyrail_stripe::Gauge;
 
 use super::Peer;
-
 use super::lane::Flights;
 use super::watch::{HEARTBEAT, heartbeat};
 use crate::engine::Rails;

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::health::Health;
-
 use super::pairing::Tier;
 use crate::engine::wire::Seq;
 use crate::{LaneId, Span, Time, Traffic};

@@ -47,7 +47,6 @@ pub(super) struct Opener {
     pub is_known: bool,
     pairs: Vec<Pair>,
     openings: Vec<Opening>,
-
     last_number: u32,
     traffic: u64,
     interested_until: Time,
